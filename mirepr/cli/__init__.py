@@ -1,0 +1,19 @@
+"""The command line: parsing and printing only. Commands import torch when they run, so --help is quick."""
+
+import typer
+
+from mirepr.cli.evaluate import embed, probe
+from mirepr.cli.train import train
+
+app = typer.Typer(
+    help="Learn representations with mutual information.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (train, embed, probe):
+    app.command()(command)
+
+
+def main() -> None:
+    app(prog_name="mirepr")

@@ -1,0 +1,5 @@
+"""Encoders."""
+
+from mirepr.models.encoder import Encoder, create_encoder, load_encoder
+
+__all__ = ["Encoder", "create_encoder", "load_encoder"]

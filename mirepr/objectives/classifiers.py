@@ -1,0 +1,44 @@
+"""Objectives that classify a pair as matching or not: JS and PCC (Tsai et al. 2020)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from mirepr.objectives.base import Estimate
+from mirepr.pairs import Number, Pairs, log, softplus
+
+
+def _cross_entropy(pairs: Pairs, negative_weight: Number) -> Tensor:
+    return pairs.joint.mean(lambda f: softplus(-f)) + negative_weight * pairs.marginal.mean(softplus)
+
+
+@dataclass(frozen=True)
+class JS:
+    """The two classes weigh alike, so the best f is the pointwise mutual information."""
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        return _cross_entropy(pairs, 1)
+
+    def estimate(self, pairs: Pairs) -> Estimate:
+        # The NWJ bound at f + 1. E_P f alone would read 1/T for a collapsed encoder.
+        (log_mean,) = pairs.marginal.log_mean_exp(1)
+        nwj = 1 + float(pairs.joint.mean()) - float(log_mean.cpu().double().exp())
+        return Estimate(nwj, is_lower_bound=True)
+
+
+@dataclass(frozen=True)
+class PCC:
+    """Every pair weighs alike, so the best f is the pointwise mutual information less log K."""
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        return _cross_entropy(self._calibrated(pairs), pairs.negatives_per_positive)
+
+    def estimate(self, pairs: Pairs) -> Estimate:
+        return Estimate(float(self._calibrated(pairs).joint.mean() + log(pairs.negatives_per_positive)))
+
+    def _calibrated(self, pairs: Pairs) -> Pairs:
+        """A critic with no bias takes the offset that makes K · E_Q e^f = 1, as it is for the best f."""
+        if pairs.has_offset:
+            return pairs
+        (log_mean,) = pairs.marginal.log_mean_exp(1)
+        return pairs.shifted(-log_mean - log(pairs.negatives_per_positive))

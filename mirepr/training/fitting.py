@@ -1,0 +1,127 @@
+"""Running Lightning's loop so that it can be stopped at any moment and resumed."""
+
+import logging
+import pickle
+import signal
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import Checkpoint, TQDMProgressBar
+from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from mirepr.files import atomic_write
+from mirepr.hardware import choose_precision
+from mirepr.training.ranks import Ranks
+from mirepr.training.run_folder import Run
+from mirepr.training.settings import Runtime
+
+_LIGHTNING_PRECISIONS: dict[str, Any] = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
+# An epoch ends without a checkpoint if saving would take more than this share of the time.
+_CHECKPOINT_TIME_SHARE = 0.05
+
+
+def create_trainer(run: Run, epochs: int, runtime: Runtime, ranks: Ranks) -> pl.Trainer:
+    """A trainer for a module that keeps a `history` row for each epoch."""
+    device, alone = ranks.device, ranks.count == 1
+    try:
+        logger = (
+            TensorBoardLogger(run.tensorboard_folder, "", "", default_hp_metric=False) if runtime.tensorboard else False
+        )
+    except ModuleNotFoundError as error:
+        raise ValueError("TensorBoard logs need the tensorboard package: pip install tensorboard") from error
+    with _quiet_lightning():
+        return pl.Trainer(
+            accelerator=device.type,
+            devices=[device.index] if alone and device.index is not None else ranks.per_node,
+            num_nodes=ranks.count // ranks.per_node,
+            strategy="auto" if alone else DDPStrategy(),
+            precision=_LIGHTNING_PRECISIONS[choose_precision(runtime.precision, device)],
+            max_epochs=epochs,
+            plugins=[_SafeCheckpointIO(), LightningEnvironment() if alone else TorchElasticEnvironment()],
+            callbacks=[_SaveEpochs(run, ranks), *([TQDMProgressBar()] if runtime.progress else [])],
+            logger=logger,
+            enable_progress_bar=runtime.progress,
+            enable_model_summary=False,
+            use_distributed_sampler=False,
+            default_root_dir=run.folder,
+        )
+
+
+def fit(trainer: pl.Trainer, module: pl.LightningModule, run: Run, *, resume: bool) -> None:
+    interrupt_handler = signal.getsignal(signal.SIGINT)
+    try:
+        with _quiet_lightning(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            trainer.fit(module, ckpt_path=run.checkpoint_file if resume else None)
+    except FloatingPointError as error:
+        kept = (
+            f"the last good checkpoint is {run.checkpoint_file}"
+            if run.checkpoint_file.exists()
+            else "nothing was saved"
+        )
+        raise FloatingPointError(
+            f"{error}, so the run stopped; {kept}. Try a lower lr or a higher temperature"
+        ) from None
+    except SystemExit:
+        # Lightning exits with status 0 on SIGTERM. On Ctrl-C it exits too, and leaves Ctrl-C ignored.
+        if trainer.received_sigterm:
+            raise SystemExit(128 + signal.SIGTERM) from None
+        signal.signal(signal.SIGINT, interrupt_handler)
+        raise KeyboardInterrupt from None
+
+
+class _SaveEpochs(Checkpoint):
+    def __init__(self, run: Run, ranks: Ranks) -> None:
+        self.run, self.ranks = run, ranks
+        self.next_save = 0.0
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        started = time.monotonic()
+        if self.ranks.from_writer(started >= self.next_save or len(module.history) == trainer.max_epochs):
+            trainer.save_checkpoint(self.run.checkpoint_file, weights_only=False)
+            self.next_save = started + (time.monotonic() - started) / _CHECKPOINT_TIME_SHARE
+        if self.ranks.is_writer:
+            self.run.write_log(module.history)
+
+
+class _SafeCheckpointIO(TorchCheckpointIO):
+    """Writes atomically, and reads nothing but tensors and plain values."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic_write(path) as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # how torch reports a full disk
+                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        try:
+            return torch.load(Path(path), map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
+            raise ValueError(
+                f"{path} is damaged, or is not a mirepr checkpoint; use overwrite to start again"
+            ) from error
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hides Lightning's advice on settings that the user of `train` does not control."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,55 @@
+"""The processes of a run: one, or as many as torchrun started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from mirepr.hardware import choose_device
+
+
+def derived_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    own: int = 0
+    count: int = 1
+    per_node: int = 1
+
+    @property
+    def is_writer(self) -> bool:
+        return self.own == 0
+
+    def from_writer(self, value: Any) -> Any:
+        """The writer's value, on every rank."""
+        box = [value]
+        if self.count > 1:
+            dist.broadcast_object_list(box, src=0)
+        return box[0]
+
+
+@contextmanager
+def joined_ranks(device_name: str) -> Iterator[Ranks]:
+    device, count = choose_device(device_name), int(os.environ.get("WORLD_SIZE", 1))
+    if count == 1:
+        yield Ranks(device)
+        return
+    if device.type == "cuda":
+        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(device)
+    else:
+        device = torch.device("cpu")
+    is_ours = not dist.is_initialized()
+    if is_ours:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    yield Ranks(device, dist.get_rank(), count, int(os.environ.get("LOCAL_WORLD_SIZE", count)))
+    if is_ours:
+        dist.destroy_process_group()

@@ -1,0 +1,106 @@
+"""Run under torchrun by test_distributed.py. The argument is how many rows each rank holds."""
+
+import copy
+import sys
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from reference import VARIANTS, make_loss
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mirepr import ConcatCritic, GradientCache, InfoNCELoss, LearnedCosineCritic
+from mirepr.adapters import OpenClipLoss
+from mirepr.pairs import grid
+
+# For each case: the loss's options, and its call on three views and a key per row.
+CASES = {
+    "all": (dict, lambda loss, z, _: loss(*z[:2])),
+    "cross": (lambda: {"negatives": "cross", "temperature": 0.02}, lambda loss, z, _: loss(*z[:2])),
+    "ids": (dict, lambda loss, z, keys: loss(*z[:2], ids=keys)),
+    "cross labels": (lambda: {"negatives": "cross"}, lambda loss, z, keys: loss(*z[:2], labels=keys)),
+    "three views": (lambda: {"negatives": "cross"}, lambda loss, z, _: loss(*z)),
+    "one view": (dict, lambda loss, z, keys: loss(z[0], labels=keys)),
+    "hard negatives": (dict, lambda loss, z, _: loss.one_way(*z)),
+    "bank": (lambda: {"memory_bank_size": 4}, lambda loss, z, keys: loss(*z[:2], ids=keys) + loss(*z[1:], ids=keys)),
+    "learned": (lambda: {"critic": LearnedCosineCritic(bias=-2)}, lambda loss, z, _: loss(*z[:2])),
+    "concatenated": (lambda: {"critic": ConcatCritic(3, hidden=4)}, lambda loss, z, _: loss(*z[:2])),
+}
+
+
+class Model(nn.Module):
+    def __init__(self, loss, call):
+        super().__init__()
+        self.encoder, self.loss, self.call = nn.Linear(5, 3), loss, call
+
+    def forward(self, views, keys):
+        return self.call(self.loss, self.encoder(views), keys)
+
+
+def assert_agree(found, expected, model, alone, case):
+    found.backward()
+    expected.backward()
+    ours, theirs = (
+        [value, *(x.grad for x in each.parameters())] for value, each in ((found, model), (expected, alone))
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-8, atol=1e-8, msg=lambda text: f"{case}: {text}")
+
+
+def check_losses(views, keys, own):
+    for variant in VARIANTS:
+        for case, (options, call) in CASES.items():
+            alone = Model(make_loss(variant, tile_size=3, **options()), call).double()
+            model = copy.deepcopy(alone)
+            model.loss.gather_distributed = True
+            wrapped = DistributedDataParallel(model)
+            assert_agree(wrapped(views[:, own], keys[own]), alone(views, keys), model, alone, f"{variant}, {case}")
+        found = make_loss(variant, gather_distributed=True).estimate(*views[:2, own], ids=keys[own])
+        assert abs(found.mi - make_loss(variant).estimate(*views[:2], ids=keys).mi) < 1e-9
+
+
+def check_open_clip_gathers_by_default(views, own):
+    for name in ("infonce", "pcc"):
+        alone = Model(None, lambda _, z, __: z).double()
+        alone.scale, alone.bias = nn.Parameter(torch.tensor(2.0).double()), nn.Parameter(torch.tensor(-1.0).double())
+        model = copy.deepcopy(alone)
+        wrapped = DistributedDataParallel(model)
+        found = OpenClipLoss(name)(*wrapped(views[:2, own], None), model.scale.exp(), model.bias)
+        expected = OpenClipLoss(name, gather_distributed=False)(*alone(views[:2], None), alone.scale.exp(), alone.bias)
+        assert_agree(found, expected, model, alone, f"open_clip {name}")
+
+
+def check_gradient_cache(views, own):
+    alone = nn.Linear(5, 3).double()
+    alone.register_buffer("synchronised", torch.zeros(1))  # DDP broadcasts it in each forward pass that it sees
+    model = copy.deepcopy(alone)
+    cache = GradientCache(DistributedDataParallel(model), InfoNCELoss(gather_distributed=True), chunk_size=2)
+    for _ in range(2):
+        assert_agree(cache(*views[:2, own]), InfoNCELoss()(*alone(views[:2])), model, alone, "gradient cache")
+
+
+def check_each_rank_scores_its_own_rows(views, own):
+    with mock.patch.object(grid, "inner_products", wraps=grid.inner_products) as products:
+        InfoNCELoss(gather_distributed=True, negatives="cross")(*views[:2, own])
+    scored = sum(len(call.args[0]) * len(call.args[1]) for call in products.call_args_list)
+    assert scored == (own.stop - own.start) * views.shape[1]
+
+
+def main():
+    sizes = [int(size) for size in sys.argv[1].split(",")]
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+    torch.manual_seed(0)
+    views, keys = torch.randn(3, sum(sizes), 5, dtype=torch.float64), torch.arange(sum(sizes)) % 3
+    own = slice(sum(sizes[:rank]), sum(sizes[: rank + 1]))
+    check_losses(views, keys, own)
+    check_open_clip_gathers_by_default(views, own)
+    check_gradient_cache(views, own)
+    check_each_rank_scores_its_own_rows(views, own)
+    dist.barrier()
+    dist.destroy_process_group()
+    print("all cases agree")
+
+
+if __name__ == "__main__":
+    main()
