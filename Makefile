@@ -4,8 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test install
 
 demo: .venv/installed
-	$(BIN)/mirepr train --out runs/demo --overwrite --baseline --loss pcc --encoder test_resnet \
-		--encoder-option small_stem=false --epochs 20 --batch-size 128 --min-scale 0.5 --lr 0.005
+	$(BIN)/mirepr train --out runs/demo --overwrite --baseline --loss pcc --encoder convnet \
+		--epochs 15 --batch-size 128 --min-scale 0.5
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

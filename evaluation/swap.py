@@ -24,7 +24,10 @@ from mirepr.evaluation import embed, knn_probe
 from mirepr.hardware import choose_device, choose_precision
 
 BATCH_SIZE = 256
-ENCODER = {"layers": (1, 1, 1, 1), "channels": (64, 64, 128, 256), "small_stem": False}
+ENCODERS = {
+    "resnet10": {"name": "resnet18", "layers": (1, 1, 1, 1), "channels": (64, 64, 128, 256), "small_stem": False},
+    "convnet": {"name": "convnet"},
+}
 OPTIMIZERS = {
     "sgd": lambda parameters: torch.optim.SGD(parameters, lr=0.06, momentum=0.9, weight_decay=5e-4),
     "adamw": lambda parameters: torch.optim.AdamW(parameters, lr=2e-3),
@@ -48,7 +51,7 @@ def knn_after_training(args, spec, optimizer_name, seed):
     torch.set_num_threads(max(1, multiprocessing.cpu_count() // args.jobs))
     data, device = read_data(args.data, args.split), choose_device(args.device)
     torch.manual_seed(seed)
-    encoder = create_encoder("resnet18", image_size=32, normalize=True, **ENCODER)
+    encoder = create_encoder(image_size=32, normalize=True, **ENCODERS[args.encoder])
     model = torch.nn.Sequential(encoder, SimCLRProjectionHead(encoder.num_features, 256, 128))
     model.to(device, memory_format=torch.channels_last)
     criterion, optimizer = make_loss(spec), OPTIMIZERS[optimizer_name](model.parameters())
@@ -81,6 +84,7 @@ def main():
         "--losses", nargs="+", default=["lightly", "infonce", "pcc", "drfc", "rje", "rje:form='b'", "js"]
     )
     parser.add_argument("--optimizers", nargs="+", choices=OPTIMIZERS, default=list(OPTIMIZERS))
+    parser.add_argument("--encoder", choices=ENCODERS, default="resnet10")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--device", default="auto")
@@ -95,7 +99,7 @@ def main():
         values = [value for run, value in zip(runs, found, strict=True) if run[1:] == (spec, optimizer)]
         return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if args.seeds > 1 else "")
 
-    print(f"kNN accuracy on the {args.split} split, {args.epochs} epochs, {args.seeds} seeds")
+    print(f"kNN accuracy on the {args.split} split: {args.encoder}, {args.epochs} epochs, {args.seeds} seeds")
     print(describe_hardware(choose_device(args.device)))
     print_table(["loss", *args.optimizers], [[spec, *(cell(spec, x) for x in args.optimizers)] for spec in args.losses])
 

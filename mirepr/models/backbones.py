@@ -7,12 +7,14 @@ import timm
 import torch
 from torch import nn
 
+from mirepr.models.convnet import CONVNET, ConvNet
+
 
 def build_backbone(recipe: dict[str, Any], *, download: bool) -> nn.Module:
     """The model with no classifier, for `create_encoder`'s arguments."""
     name, image_size = recipe["name"], recipe["image_size"]
     options = {"num_classes": 0, "in_chans": recipe["in_channels"], **recipe["options"]}
-    if image_size is None:
+    if image_size is None or name == CONVNET:
         return _create(name, pretrained=download, **options)
 
     stock = _stock(name, **options)
@@ -39,12 +41,19 @@ def _stock(name: str, **options: Any) -> Any:
         return _create(name, **options)
 
 
-def _create(name: str, **options: Any) -> Any:
-    if ":" not in name and not timm.is_model(name):
-        nearest = difflib.get_close_matches(name.lower(), timm.list_models(), n=3)
+def _create(name: str, *, pretrained: bool = False, **options: Any) -> Any:
+    if name == CONVNET and not pretrained:
+        return ConvNet(**options)
+    if ":" not in name and name != CONVNET and not timm.is_model(name):
+        nearest = difflib.get_close_matches(name.lower(), [*timm.list_models(), CONVNET], n=3)
         hint = f"did you mean {' or '.join(map(repr, nearest))}?" if nearest else "see timm.list_models()"
         raise ValueError(f"unknown encoder {name!r}; {hint}")
-    return timm.create_model(name, **options)
+    if pretrained and ":" not in name and not timm.is_model_pretrained(name.split(".")[0]):
+        raise ValueError(f"timm has no pretrained weights for {name}")
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except RuntimeError as error:  # such as a tag that the model does not have
+        raise ValueError(f"timm cannot create {name}: {error}") from error
 
 
 def _patch_size(image_size: int, stock: int) -> int:

@@ -84,7 +84,7 @@ def create_encoder(
     normalize: bool = False,
     **options: Any,
 ) -> Encoder:
-    """Any timm model as an encoder.
+    """Any timm model as an encoder, or "convnet", a small one that suits a CPU.
 
     Args:
         image_size: The side of the input. The default is the model's own.

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import timm
 import torch
 
 from mirepr.hardware import choose_device
@@ -18,8 +17,6 @@ def find_encoder(model: str, *, pretrained: bool, image_size: int | None, seed: 
         if image_size not in (None, encoder.image_size):
             raise ValueError(f"{model} takes images of {encoder.image_size} px, so image_size cannot be {image_size}")
     else:
-        if pretrained and timm.is_model(model) and not timm.is_model_pretrained(model.split(".")[0]):
-            raise ValueError(f"timm has no pretrained weights for {model}")
         torch.manual_seed(seed)
         encoder = create_encoder(model, image_size=image_size, pretrained=pretrained)
     return encoder.to(target, memory_format=torch.channels_last)  # type: ignore[call-overload]
