@@ -74,7 +74,7 @@ class ImageData:
         digest = hashlib.sha256()
         for split in filter(None, (self.train, self.test)):
             in_memory = isinstance(split.images, Tensor)
-            digest.update(np.ascontiguousarray(split.images) if in_memory else str(split.images).encode())
+            digest.update(np.ascontiguousarray(split.images).data if in_memory else str(split.images).encode())
             digest.update(split.labels.tobytes())
         return digest.hexdigest()[:16]
 

@@ -56,7 +56,7 @@ def draw_shapes(train: int = 4000, test: int = 1000) -> dict[str, np.ndarray]:
         distance[rows] = shape(x[rows], y[rows])
 
     coverage = (0.5 - distance * radius).clamp(0, 1)
-    images = torch.lerp(uniform(0, 0.55, 3), uniform(0.45, 1, 3), coverage)
-    images = (images + 0.04 * torch.randn(images.shape, generator=generator)).clamp(0, 1).numpy()
+    clean = torch.lerp(uniform(0, 0.55, 3), uniform(0.45, 1, 3), coverage)
+    images = (clean + 0.04 * torch.randn(clean.shape, generator=generator)).clamp(0, 1).numpy()
     labels = np.resize(list(_SHAPES), count)
     return {"x_train": images[:train], "y_train": labels[:train], "x_test": images[train:], "y_test": labels[train:]}

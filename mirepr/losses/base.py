@@ -199,14 +199,14 @@ class PairLoss(nn.Module):
         if not (first.features.is_cuda and is_known) or first.shard is not None:
             return self._minimised(self._in_batch(pairing, views))
         scale = critic.scale if isinstance(critic, DotCritic) else critic.bound
-        given_scale, fixed_scale = (scale, None) if isinstance(scale, Tensor) else (None, scale)
+        given_scale, fixed_scale = (scale, 0.0) if isinstance(scale, Tensor) else (None, scale or 0.0)
 
         def compute(*inputs: Any) -> Tensor:
             *features, ids, labels, scale, bias = inputs
             used = DotCritic(fixed_scale if scale is None else scale, bias) if type(critic) is DotCritic else critic
             return self._minimised(self._in_batch(self._pairing(used), [Rows(z, ids, labels) for z in features]))
 
-        settings = (self.objective, type(critic), fixed_scale, self.negatives, self.weighting, self.tile_size)
+        settings: Any = (self.objective, type(critic), fixed_scale, self.negatives, self.weighting, self.tile_size)
         inputs = [*(rows.features for rows in views), first.ids, first.labels, given_scale, critic.bias]
         return replayed(compute, settings, inputs)
 

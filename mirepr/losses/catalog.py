@@ -94,7 +94,7 @@ class RJELoss(PairLoss):
         *,
         form: Literal["a", "b"] = "a",
         c: float = 2.0,
-        k: float = 0.0,
+        k: float = 2.0,
         a: float = 4.0,
         b: float = 2.0,
         **options: Unpack[PairOptions],

@@ -47,7 +47,9 @@ class _Total(torch.autograd.Function):
     ) -> Tensor:
         needed = [grad_enabled and need for need in ctx.needs_input_grad[5:]]
         gradients = gradient_buffers(inputs, needed)
-        leaves = [x if x is None else x.detach().requires_grad_(needed[i]) for i, x in enumerate(inputs[: 1 + arity])]
+        leaves: list[Any] = [
+            x if x is None else x.detach().requires_grad_(needed[i]) for i, x in enumerate(inputs[: 1 + arity])
+        ]
         wanted = [(x, buffer) for x, buffer in zip(leaves, gradients, strict=False) if buffer is not None]
         (offset, *arguments), step = leaves, grid.fuse(_tile_total)
         by_anchor = any(x.ndim for x in arguments)

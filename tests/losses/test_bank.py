@@ -29,7 +29,9 @@ def test_a_bank_scores_its_newest_rows_and_no_others(variant, size, device):
     for rows in (3, 3, 5, 1):
         x, y = random_views(rows, 3, device=device)
         if seen:
-            expected = reference_loss(loss, score_queries(x, y, cosine(loss.temperature), lambda _, bank=seen[-4:]: bank))
+            expected = reference_loss(
+                loss, score_queries(x, y, cosine(loss.temperature), lambda _, bank=seen[-4:]: bank)
+            )
         else:
             expected = make_loss(variant)(x, y)
         steps.append((loss(x, y), expected, [x, y]))
