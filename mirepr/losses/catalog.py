@@ -61,8 +61,6 @@ class DRFCLoss(PairLoss):
         alpha: The share of the joint distribution in the ratio's denominator. The paper's is 0.
     """
 
-    default_temperature = 0.1
-
     def __init__(
         self,
         temperature: float | None = None,

@@ -84,9 +84,9 @@ def _tile_total(
 ) -> Tensor:
     if offset is not None:
         scores = scores + offset
-    if not mask.keeps_all:
-        # The function could overflow on a cell that is left out, and 0 · inf would spoil the gradient.
-        scores = mask.fill_(scores.clone() if offset is None else scores, 0)
+    kept = None if mask.keeps_all else mask.fill_(torch.ones_like(scores), 0)
+    if kept is not None:
+        scores = scores * kept  # the function could overflow on a cell that is left out
     first, *rest = [function(scores, *arguments) for arguments in by_side]
     values = sum(rest, first)
-    return (values if mask.keeps_all else mask.fill_(values.clone(), 0)).sum()
+    return (values if kept is None else values * kept).sum()
