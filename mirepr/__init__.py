@@ -1,60 +1,34 @@
-"""Representation learning with mutual information.
+"""Representation learning with mutual information. Importing this package does not import torch."""
 
-Names load when they are first used, so importing this package does not import torch.
-"""
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from mirepr.evaluation import embed
-    from mirepr.losses import (
-        DRFCLoss,
-        GradientCache,
-        InfoNCELoss,
-        JSLoss,
-        PairLoss,
-        PCCLoss,
-        RJELoss,
-        create_loss,
-        list_losses,
-    )
-    from mirepr.models import create_encoder, load_encoder
-    from mirepr.pairs.critics import BilinearCritic, ConcatCritic, DotCritic, LearnedCosineCritic, SeparableCritic
-    from mirepr.training.api import train
+from mirepr.lazy import lazy_names
 
 __version__ = "0.1.0"
-__all__ = [
-    "BilinearCritic",
-    "ConcatCritic",
-    "DRFCLoss",
-    "DotCritic",
-    "GradientCache",
-    "InfoNCELoss",
-    "JSLoss",
-    "LearnedCosineCritic",
-    "PCCLoss",
-    "PairLoss",
-    "RJELoss",
-    "SeparableCritic",
-    "create_encoder",
-    "create_loss",
-    "embed",
-    "list_losses",
-    "load_encoder",
-    "train",
-]
 
-_HOMES = {"create_encoder": "models", "load_encoder": "models", "embed": "evaluation", "train": "training.api"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'mirepr' has no attribute {name!r}")
-    home = _HOMES.get(name, "pairs.critics" if name.endswith("Critic") else "losses")
-    globals()[name] = getattr(importlib.import_module(f"mirepr.{home}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __all__
+if TYPE_CHECKING:
+    from mirepr.evaluation.embedding import embed as embed
+    from mirepr.losses import *  # noqa: F403
+    from mirepr.models.aligner import load_aligner as load_aligner
+    from mirepr.models.encoder import create_encoder as create_encoder
+    from mirepr.models.encoder import load_encoder as load_encoder
+    from mirepr.training.aligning import align as align
+    from mirepr.training.auditing import audit as audit
+    from mirepr.training.pretraining import train as train
+else:
+    __all__, __getattr__, __dir__ = lazy_names(
+        __name__,
+        {
+            "evaluation.embedding": ["embed"],
+            "losses": [
+                *("InfoNCELoss", "PCCLoss", "DRFCLoss", "RJELoss", "JSLoss", "PairLoss"),
+                *("create_loss", "list_losses", "GradientCache"),
+                *("BilinearCritic", "ConcatCritic", "DotCritic", "LearnedCosineCritic", "SeparableCritic"),
+            ],
+            "models.aligner": ["load_aligner"],
+            "models.encoder": ["create_encoder", "load_encoder"],
+            "training.aligning": ["align"],
+            "training.auditing": ["audit"],
+            "training.pretraining": ["train"],
+        },
+    )

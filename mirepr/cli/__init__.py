@@ -3,6 +3,8 @@
 import typer
 
 from mirepr.cli.evaluate import embed, probe
+from mirepr.cli.paired import align, audit
+from mirepr.cli.retrieve import retrieve
 from mirepr.cli.train import train
 
 app = typer.Typer(
@@ -11,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, embed, probe):
+for command in (train, embed, probe, align, retrieve, audit):
     app.command()(command)
 
 

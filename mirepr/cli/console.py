@@ -7,13 +7,18 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from mirepr.files import printable
+
 Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
 Seed = Annotated[int, typer.Option(help="Of everything random.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Progress = Annotated[bool, typer.Option(help="Show a progress bar.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 Workers = Annotated[
     int | None, typer.Option(min=0, help="Processes that read images from disk.", show_default="one per core")
 ]
@@ -32,25 +37,31 @@ def working() -> Iterator[None]:
     """Keeps standard output for results, and turns a user's mistake into one line."""
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             yield
     except (ValueError, TypeError, OSError, FloatingPointError) as error:
         if os.environ.get("MIREPR_TRACEBACK"):
             raise
-        _tell(f"error: {error}")
+        tell(f"error: {error}")
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
-        _tell("interrupted")
+        tell("interrupted")
         raise typer.Exit(130) from None
 
 
-def _tell(message: str) -> None:
-    print(_printable(message), file=sys.stderr)
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
-def _printable(text: str) -> str:
-    """A file's name must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def in_panel(panel: str, text: str, default: str | bool = True) -> Any:
+    return typer.Option(help=text, rich_help_panel=panel, show_default=default)
+
+
+def refuse_to_replace(path: Path | None, suffix: str, overwrite: bool) -> None:
+    if path is not None and path.suffix != suffix:
+        raise ValueError(f"{path} must end in {suffix}")
+    if path is not None and path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists: choose another name, or use --overwrite")
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, Any]:
@@ -72,18 +83,26 @@ def show(results: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(results))
         return
-    from rich.console import Console
-    from rich.table import Table
 
     def cell(name: str, value: Any) -> str:
         if name.endswith(("_top1", "_top5")):
             return f"{value:.1%}"
-        return f"{value:.4g}" if isinstance(value, float) else _printable(str(value))
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
 
     before = {name.removeprefix("untrained_"): x for name, x in results.items() if name.startswith("untrained_")}
-    table = Table("", "trained", *(["untrained"] if before else []), box=None, show_header=bool(before))
-    table.columns[1].overflow = "fold"
-    for name, value in results.items():
-        if not name.startswith("untrained_"):
-            table.add_row(name, cell(name, value), *([cell(name, before[name])] if name in before else []))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    rows = [
+        [name, cell(name, value), *([cell(name, before[name])] if name in before else [])]
+        for name, value in results.items()
+        if not name.startswith("untrained_")
+    ]
+    print_table(["", "trained", "untrained"] if before else ["", ""], rows)
+
+
+def print_table(header: list[str], rows: list[list[Any]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(title, overflow="fold") for title in header), box=None, show_header=any(header))
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    Console(markup=False, emoji=False, highlight=False).print(table, "")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mirepr.cli.console import Data, Device, Json, Seed, Workers, show, working
+from mirepr.cli.console import Data, Device, Json, Overwrite, Seed, Workers, refuse_to_replace, show, working
 
 _MODEL = "A run's folder, an encoder's .safetensors file, or a timm model's name"
 Pretrained = Annotated[bool, typer.Option(help="For a timm model: use its published weights, not random ones.")]
@@ -21,15 +21,12 @@ def embed(
     seed: Seed = 0,
     device: Device = "auto",
     workers: Workers = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Save each image's features, with its label and its file's name."""
     with working():
-        if out.suffix.lower() != ".npz":
-            raise ValueError(f"--out must be an .npz file, got {out}")
-        if out.exists() and not overwrite:
-            raise FileExistsError(f"{out} exists: choose another name, or use --overwrite")
+        refuse_to_replace(out, ".npz", overwrite)
         from mirepr.data import load_images
         from mirepr.evaluation.embedding_files import save_embeddings
         from mirepr.models.lookup import find_encoder

@@ -6,12 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from mirepr.cli.console import Data, Device, Json, Seed, Workers, parse_options, show, working
+from mirepr.cli.console import (
+    Data,
+    Device,
+    Json,
+    Overwrite,
+    Progress,
+    Seed,
+    Workers,
+    in_panel,
+    parse_options,
+    show,
+    working,
+)
 from mirepr.training.settings import Runtime, Settings
-
-
-def _option(panel: str, text: str, default: str | bool = True) -> Any:
-    return typer.Option(help=text, rich_help_panel=panel, show_default=default)
 
 
 def _pairs(panel: str, example: str) -> Any:
@@ -24,33 +32,33 @@ def train(
     data: Data = None,
     epochs: Annotated[int, typer.Option(help="Passes over the data.")] = Settings.epochs,
     batch_size: Annotated[int, typer.Option(help="Images per step, over all processes.")] = Settings.batch_size,
-    loss: Annotated[str, _option("Loss", "infonce, pcc, drfc, rje or js.")] = Settings.loss,
-    temperature: Annotated[float | None, _option("Loss", "T in cos / T.", "the loss's own")] = None,
+    loss: Annotated[str, in_panel("Loss", "infonce, pcc, drfc, rje or js.")] = Settings.loss,
+    temperature: Annotated[float | None, in_panel("Loss", "T in cos / T.", "the loss's own")] = None,
     loss_option: Annotated[list[str] | None, _pairs("Loss", "form=b or negatives=cross")] = None,
-    encoder: Annotated[str, _option("Encoder", "Any timm model.")] = Settings.encoder,
-    pretrained: Annotated[bool, _option("Encoder", "Start from its published weights.")] = Settings.pretrained,
+    encoder: Annotated[str, in_panel("Encoder", "Any timm model, or convnet, which suits a CPU.")] = Settings.encoder,
+    pretrained: Annotated[bool, in_panel("Encoder", "Start from its published weights.")] = Settings.pretrained,
     encoder_option: Annotated[list[str] | None, _pairs("Encoder", "drop_path_rate=0.1")] = None,
-    image_size: Annotated[int | None, _option("Encoder", "Its input's side.", "the images', up to 224")] = None,
-    projection_dim: Annotated[int, _option("Encoder", "The width that the loss sees.")] = Settings.projection_dim,
-    chunk_size: Annotated[int | None, _option("Encoder", "Cache gradients, encoding this many at a time.")] = None,
-    optimizer: Annotated[str, _option("Optimiser", "adamw, sgd, or another of timm's.")] = Settings.optimizer,
-    lr: Annotated[float | None, _option("Optimiser", "The peak learning rate.", "by optimiser")] = None,
-    weight_decay: Annotated[float | None, _option("Optimiser", "Not on biases or norms.", "by optimiser")] = None,
+    image_size: Annotated[int | None, in_panel("Encoder", "Its input's side.", "the images', up to 224")] = None,
+    projection_dim: Annotated[int, in_panel("Encoder", "The width that the loss sees.")] = Settings.projection_dim,
+    chunk_size: Annotated[int | None, in_panel("Encoder", "Cache gradients, encoding this many at a time.")] = None,
+    optimizer: Annotated[str, in_panel("Optimiser", "adamw, sgd, or another of timm's.")] = Settings.optimizer,
+    lr: Annotated[float | None, in_panel("Optimiser", "The peak learning rate.", "by optimiser")] = None,
+    weight_decay: Annotated[float | None, in_panel("Optimiser", "Not on biases or norms.", "by optimiser")] = None,
     optimizer_option: Annotated[list[str] | None, _pairs("Optimiser", "momentum=0.95")] = None,
-    warmup: Annotated[float, _option("Optimiser", "The share of steps before the cosine decay.")] = Settings.warmup,
-    min_scale: Annotated[float | None, _option("Views", "The smallest crop's share of the area.", "by size")] = None,
-    color_strength: Annotated[float | None, _option("Views", "Of the colour jitter.", "by size")] = None,
-    flip: Annotated[bool, _option("Views", "Mirror half of them.")] = Settings.flip,
-    validation: Annotated[float | None, _option("Scores", "Score on this share of the training set.")] = None,
-    baseline: Annotated[bool, _option("Scores", "Score the untrained encoder too.")] = Settings.baseline,
+    warmup: Annotated[float, in_panel("Optimiser", "The share of steps before the cosine decay.")] = Settings.warmup,
+    min_scale: Annotated[float | None, in_panel("Views", "The smallest crop's share of the area.", "by size")] = None,
+    color_strength: Annotated[float | None, in_panel("Views", "Of the colour jitter.", "by size")] = None,
+    flip: Annotated[bool, in_panel("Views", "Mirror half of them.")] = Settings.flip,
+    validation: Annotated[float | None, in_panel("Scores", "Score on this share of the training set.")] = None,
+    baseline: Annotated[bool, in_panel("Scores", "Score the untrained encoder too.")] = Settings.baseline,
     seed: Seed = Settings.seed,
     device: Device = Runtime.device,
     precision: Annotated[str, typer.Option(help="auto, 32, bf16 or 16.")] = Runtime.precision,
     compile: Annotated[bool, typer.Option(help="Use torch.compile, for long runs.")] = Runtime.compile,
     workers: Workers = None,
     tensorboard: Annotated[bool, typer.Option(help="Write TensorBoard logs too.")] = Runtime.tensorboard,
-    progress: Annotated[bool, typer.Option(help="Show a progress bar.")] = Runtime.progress,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that is in the folder.")] = False,
+    progress: Progress = Runtime.progress,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Train an encoder on images, and score it. The same command resumes a run that was stopped."""
@@ -58,8 +66,8 @@ def train(
     with working():
         for part in ("loss", "encoder", "optimizer"):
             options[f"{part}_options"] = parse_options(options.pop(f"{part}_option"))
-        from mirepr.training import api
+        from mirepr.training import pretraining
 
-        run = api.train(**options)
+        run = pretraining.train(**options)
     if os.environ.get("RANK", "0") == "0":
         show(run.metrics if json else {**run.metrics, "folder": run.folder}, json)

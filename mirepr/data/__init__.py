@@ -1,7 +1,8 @@
-"""Image data: readers, the built-in set, and augmentation."""
+"""Readers for images and for tables of features, the built-in data, and augmentation."""
 
 from mirepr.data.augment import BatchAugment
 from mirepr.data.images import UNLABELLED, ImageData, Split
 from mirepr.data.sources import Source, load_images
+from mirepr.data.tables import Table, read_table
 
-__all__ = ["UNLABELLED", "BatchAugment", "ImageData", "Source", "Split", "load_images"]
+__all__ = ["UNLABELLED", "BatchAugment", "ImageData", "Source", "Split", "Table", "load_images", "read_table"]

@@ -10,8 +10,9 @@ import numpy as np
 from filelock import FileLock
 from torch import Tensor
 
-from mirepr.data.arrays import open_arrays, read_arrays
+from mirepr.arrays import open_arrays
 from mirepr.data.folders import read_folder
+from mirepr.data.image_arrays import read_arrays
 from mirepr.data.images import ImageData
 from mirepr.data.shapes import draw_shapes
 

@@ -12,7 +12,7 @@ from mirepr.data import ImageData, Split, load_images
 from mirepr.data.loading import square_batches
 from mirepr.evaluation.knn import knn_probe
 from mirepr.evaluation.linear import linear_probe
-from mirepr.models import Encoder
+from mirepr.models.encoder import Encoder
 
 _PIXELS_PER_BATCH = 2**18
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from mirepr.arrays import open_arrays
 from mirepr.data import UNLABELLED, ImageData
-from mirepr.data.arrays import open_arrays
 from mirepr.data.splits import TEST_SHARE, hold_out
 from mirepr.evaluation.embedding import embed
 from mirepr.files import atomic_write, check_format_version
@@ -17,7 +17,6 @@ FORMAT_VERSION = 1
 
 def save_embeddings(encoder: nn.Module, data: ImageData, path: Path, workers: int | None = None) -> dict[str, int]:
     """Writes `classes`, and `x_`, `y_` and `names_` arrays for train and for any test split. Returns their sizes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "classes": np.array(data.classes, dtype=str)}
     sizes = {}
     with atomic_write(path) as file:  # opened first, so that a path that cannot be written fails at once

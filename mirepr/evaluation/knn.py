@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mirepr.evaluation.inputs import unit_rows
+from mirepr.arrays import unit_rows
 from mirepr.evaluation.probing import ProbeResult, count_hits, read_probe_data
 from mirepr.evaluation.search import Backend, exact_search
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mirepr.evaluation.inputs import as_codes, as_features, check_same_width
+from mirepr.arrays import as_codes, as_features, check_same_width
 
 
 @dataclass(frozen=True)

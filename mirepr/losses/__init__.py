@@ -3,15 +3,21 @@
 from mirepr.losses.base import PairLoss
 from mirepr.losses.catalog import DRFCLoss, InfoNCELoss, JSLoss, PCCLoss, RJELoss, create_loss, list_losses
 from mirepr.losses.gradient_cache import GradientCache
+from mirepr.pairs.critics import BilinearCritic, ConcatCritic, DotCritic, LearnedCosineCritic, SeparableCritic
 
 __all__ = [
+    "BilinearCritic",
+    "ConcatCritic",
     "DRFCLoss",
+    "DotCritic",
     "GradientCache",
     "InfoNCELoss",
     "JSLoss",
+    "LearnedCosineCritic",
     "PCCLoss",
     "PairLoss",
     "RJELoss",
+    "SeparableCritic",
     "create_loss",
     "list_losses",
 ]

@@ -1,5 +1,1 @@
-"""Encoders."""
-
-from mirepr.models.encoder import Encoder, create_encoder, load_encoder
-
-__all__ = ["Encoder", "create_encoder", "load_encoder"]
+"""Image encoders, and towers for paired features. This file imports nothing, since timm is slow to load."""

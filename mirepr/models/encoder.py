@@ -1,19 +1,14 @@
 """Image encoders on timm backbones, and their files."""
 
-import json
 import os
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from mirepr.files import atomic_write, check_format_version
 from mirepr.models.backbones import build_backbone
+from mirepr.models.storage import load_module, save_module
 
-ENCODER_FILE = "encoder.safetensors"
-FORMAT_VERSION = 1
 SMALL_IMAGE_SIZE = 64
 
 
@@ -57,10 +52,7 @@ class Encoder(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file that `load_encoder` rebuilds this encoder from."""
-        tensors = {name: x.detach().cpu().contiguous().clone() for name, x in self.state_dict().items()}
-        description = json.dumps({"format_version": FORMAT_VERSION, **self.recipe})
-        with atomic_write(path) as file:
-            file.write(safetensors.torch.save(tensors, {"mirepr.encoder": description}))
+        save_module(self, "encoder", self.recipe, path)
 
     def _measure_width(self) -> int:
         # timm's own num_features leaves out a head's hidden layer, as MobileNets have.
@@ -120,18 +112,10 @@ def load_encoder(path: str | os.PathLike[str], *, device: str | torch.device = "
 
     One that `train` made takes pixels, as uint8 or as floats from 0 to 1.
     """
-    file = Path(path) / ENCODER_FILE if Path(path).is_dir() else Path(path)
-    if not file.is_file():
-        raise FileNotFoundError(f"there is no encoder at {file}; a run writes one when it finishes")
-    try:
-        with safetensors.safe_open(file, "pt") as content:
-            recipe = json.loads((content.metadata() or {})["mirepr.encoder"])
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise ValueError(f"{file} is damaged, or is not an encoder that mirepr saved") from error
-    check_format_version(recipe.pop("format_version"), FORMAT_VERSION, file)
-    # The weights are in this file, so timm has no need to open the ones that it started from.
-    recipe["options"].pop("checkpoint_path", None)
-    with torch.random.fork_rng(devices=[]):
-        encoder = Encoder(build_backbone(recipe, download=False), recipe)
-    encoder.load_state_dict(safetensors.torch.load_file(file))
-    return encoder.to(device).eval()
+
+    def build(recipe: dict[str, Any]) -> Encoder:
+        # The weights are in this file, so timm has no need to open the ones that it started from.
+        recipe["options"].pop("checkpoint_path", None)
+        return Encoder(build_backbone(recipe, download=False), recipe)
+
+    return load_module(path, "encoder", build).to(device)

@@ -1,12 +1,15 @@
 """Running Lightning's loop so that it can be stopped at any moment and resumed."""
 
+import importlib.util
 import logging
 import pickle
 import signal
+import sys
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +21,11 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
-from mirepr.files import atomic_write
+from mirepr import __version__
+from mirepr.evaluation.plots import plot_curves
+from mirepr.files import atomic_write, printable, write_csv, write_json
 from mirepr.hardware import choose_precision
+from mirepr.training.epochs import EpochModule
 from mirepr.training.ranks import Ranks
 from mirepr.training.run_folder import Run
 from mirepr.training.settings import Runtime
@@ -29,15 +35,55 @@ _LIGHTNING_PRECISIONS: dict[str, Any] = {"32": "32-true", "bf16": "bf16-mixed", 
 _CHECKPOINT_TIME_SHARE = 0.05
 
 
-def create_trainer(run: Run, epochs: int, runtime: Runtime, ranks: Ranks) -> pl.Trainer:
-    """A trainer for a module that keeps a `history` row for each epoch."""
+def carry_out(
+    run: Run,
+    module: EpochModule,
+    runtime: Runtime,
+    ranks: Ranks,
+    settings: dict[str, Any],
+    finish: Callable[[], dict[str, Any]],
+    *,
+    summary: str,
+    curves: dict[str, str],
+    overwrite: bool,
+    data: str | None = None,
+) -> None:
+    """Start or resume a run. The writer then calls `finish`, which saves the model and returns its scores."""
+    trainer = create_trainer(run, settings["epochs"], runtime, ranks)  # may reject a setting, so it comes first
+    notes = {"data": data, "runtime": asdict(runtime), "mirepr": __version__}
+    with run.claimed(settings, notes, overwrite=overwrite) if ranks.is_writer else nullcontext():
+        is_finished, resume = ranks.from_writer((run.is_finished, run.checkpoint_file.exists()))
+        if is_finished:
+            note(f"{run.folder} is already finished", runtime, ranks)
+            return
+        if resume and not run.checkpoint_file.exists():
+            raise FileNotFoundError(f"rank {ranks.own} cannot see {run.checkpoint_file}: use a shared folder")
+        note(f"{summary}; on {ranks.device} at precision {trainer.precision}", runtime, ranks)
+        if resume:
+            note(f"resuming from {run.checkpoint_file}", runtime, ranks)
+        fit(trainer, module, run.checkpoint_file)
+        if ranks.is_writer:
+            write_csv(run.log_file, module.history)
+            plot_curves(module.history, curves, f"{run.folder.resolve().name} ({settings['loss']})", run.curves_file)
+            write_json(run.metrics_file, {**finish(), **module.summary()})
+
+
+def note(text: str, runtime: Runtime, ranks: Ranks) -> None:
+    if runtime.progress and ranks.is_writer:
+        print(printable(text), file=sys.stderr)
+
+
+def create_trainer(run: Run | None, epochs: int, runtime: Runtime, ranks: Ranks) -> pl.Trainer:
+    """With no run, it writes nothing."""
     device, alone = ranks.device, ranks.count == 1
-    try:
-        logger = (
-            TensorBoardLogger(run.tensorboard_folder, "", "", default_hp_metric=False) if runtime.tensorboard else False
-        )
-    except ModuleNotFoundError as error:
-        raise ValueError("TensorBoard logs need the tensorboard package: pip install tensorboard") from error
+    if runtime.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise ValueError("TensorBoard logs need the tensorboard package: pip install tensorboard")
+    logger = (
+        TensorBoardLogger(run.tensorboard_folder, "", "", default_hp_metric=False)
+        if run and runtime.tensorboard
+        else False
+    )
+    callbacks = [*([_SaveEpochs(run, ranks)] if run else []), *([TQDMProgressBar()] if runtime.progress else [])]
     with _quiet_lightning():
         return pl.Trainer(
             accelerator=device.type,
@@ -47,25 +93,24 @@ def create_trainer(run: Run, epochs: int, runtime: Runtime, ranks: Ranks) -> pl.
             precision=_LIGHTNING_PRECISIONS[choose_precision(runtime.precision, device)],
             max_epochs=epochs,
             plugins=[_SafeCheckpointIO(), LightningEnvironment() if alone else TorchElasticEnvironment()],
-            callbacks=[_SaveEpochs(run, ranks), *([TQDMProgressBar()] if runtime.progress else [])],
+            callbacks=callbacks,
+            enable_checkpointing=run is not None,
             logger=logger,
             enable_progress_bar=runtime.progress,
             enable_model_summary=False,
             use_distributed_sampler=False,
-            default_root_dir=run.folder,
         )
 
 
-def fit(trainer: pl.Trainer, module: pl.LightningModule, run: Run, *, resume: bool) -> None:
+def fit(trainer: pl.Trainer, module: EpochModule, checkpoint: Path | None) -> None:
+    """Resumes from `checkpoint` if it exists."""
     interrupt_handler = signal.getsignal(signal.SIGINT)
     try:
         with _quiet_lightning(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            trainer.fit(module, ckpt_path=run.checkpoint_file if resume else None)
+            trainer.fit(module, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None)
     except FloatingPointError as error:
         kept = (
-            f"the last good checkpoint is {run.checkpoint_file}"
-            if run.checkpoint_file.exists()
-            else "nothing was saved"
+            f"the last good checkpoint is {checkpoint}" if checkpoint and checkpoint.exists() else "nothing was saved"
         )
         raise FloatingPointError(
             f"{error}, so the run stopped; {kept}. Try a lower lr or a higher temperature"
@@ -85,11 +130,12 @@ class _SaveEpochs(Checkpoint):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         started = time.monotonic()
-        if self.ranks.from_writer(started >= self.next_save or len(module.history) == trainer.max_epochs):
+        is_last = trainer.should_stop or len(module.history) == trainer.max_epochs
+        if self.ranks.from_writer(is_last or started >= self.next_save):
             trainer.save_checkpoint(self.run.checkpoint_file, weights_only=False)
             self.next_save = started + (time.monotonic() - started) / _CHECKPOINT_TIME_SHARE
         if self.ranks.is_writer:
-            self.run.write_log(module.history)
+            write_csv(self.run.log_file, module.history)
 
 
 class _SafeCheckpointIO(TorchCheckpointIO):

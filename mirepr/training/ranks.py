@@ -37,19 +37,23 @@ class Ranks:
 
 
 @contextmanager
-def joined_ranks(device_name: str) -> Iterator[Ranks]:
+def joined_ranks(device_name: str, *, alone: bool = False) -> Iterator[Ranks]:
+    """Also restores the caller's random state afterwards. A task that is `alone` refuses torchrun."""
     device, count = choose_device(device_name), int(os.environ.get("WORLD_SIZE", 1))
-    if count == 1:
-        yield Ranks(device)
-        return
-    if device.type == "cuda":
-        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-        torch.cuda.set_device(device)
-    else:
-        device = torch.device("cpu")
-    is_ours = not dist.is_initialized()
-    if is_ours:
+    if count > 1 and alone:
+        raise ValueError("this task runs in one process, so start it without torchrun")
+    starts_group = count > 1 and not dist.is_initialized()
+    if count > 1:
+        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}" if device.type == "cuda" else "cpu")
+    if starts_group:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield Ranks(device, dist.get_rank(), count, int(os.environ.get("LOCAL_WORLD_SIZE", count)))
-    if is_ours:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        yield (
+            Ranks(device, dist.get_rank(), count, int(os.environ.get("LOCAL_WORLD_SIZE", count)))
+            if count > 1
+            else Ranks(device)
+        )
+    if starts_group:
         dist.destroy_process_group()

@@ -1,7 +1,6 @@
 """A run's folder: what it holds, and when a run may start, resume or be replaced there."""
 
 import csv
-import io
 import json
 import os
 import shutil
@@ -10,10 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from mirepr.files import atomic_write, check_format_version, write_json
-from mirepr.models.encoder import ENCODER_FILE, Encoder, load_encoder
+from mirepr.data.paired import PairedData
+from mirepr.files import check_format_version, write_csv, write_json
+from mirepr.models.storage import model_file
 
 FORMAT_VERSION = 1
 
@@ -27,7 +28,9 @@ class Run:
         self.checkpoint_file = self.folder / "last.ckpt"
         self.log_file = self.folder / "log.csv"
         self.curves_file = self.folder / "curves.png"
-        self.encoder_file = self.folder / ENCODER_FILE
+        self.encoder_file = model_file(self.folder, "encoder")
+        self.aligner_file = model_file(self.folder, "aligner")
+        self.pairs_file = self.folder / "pairs.csv"
         self.tensorboard_folder = self.folder / "tensorboard"
         self.metrics_file = self.folder / "metrics.json"  # written last, so it marks a finished run
 
@@ -49,12 +52,9 @@ class Run:
     @property
     def data_source(self) -> str:
         """The path or name that the run's images came from."""
-        if (source := self._description()["data"]) is None:
+        if (source := self._description().get("data")) is None:
             raise ValueError(f"{self.folder} was trained on arrays in memory, so its data must be given")
         return source
-
-    def load_encoder(self) -> Encoder:
-        return load_encoder(self.encoder_file)
 
     @contextmanager
     def claimed(self, settings: dict[str, Any], notes: dict[str, Any], *, overwrite: bool) -> Iterator[None]:
@@ -78,17 +78,21 @@ class Run:
                 write_json(self.settings_file, {"format_version": FORMAT_VERSION, "settings": settings, **notes})
             yield
 
-    def write_log(self, history: list[dict[str, float]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(history)
-        with atomic_write(self.log_file) as file:
-            file.write(text.getvalue().encode())
+    def write_pairs(self, data: PairedData, pmi: np.ndarray, **more: np.ndarray) -> None:
+        """A line for each pair, in the order of the data."""
+        columns = {"row": np.arange(len(pmi)), **({} if data.ids is None else {"id": data.ids}), **more, "pmi": pmi}
+        rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+        write_csv(self.pairs_file, [dict(zip(columns, row, strict=True)) for row in rows])
+
+    def read_pairs(self) -> dict[str, np.ndarray]:
+        """The columns that `write_pairs` wrote, as text."""
+        with self.pairs_file.open(encoding="utf-8", newline="") as file:
+            return {name: np.array(values) for name, *values in zip(*csv.reader(file), strict=True)}
 
     def _results(self) -> list[Path]:
-        paths = (self.metrics_file, self.checkpoint_file, self.encoder_file, self.log_file, self.curves_file)
-        return [path for path in (*paths, self.tensorboard_folder) if path.exists()]
+        models = (self.checkpoint_file, self.encoder_file, self.aligner_file)
+        records = (self.log_file, self.curves_file, self.pairs_file, self.tensorboard_folder)
+        return [path for path in (self.metrics_file, *models, *records) if path.exists()]
 
     def _description(self) -> dict[str, Any]:
         try:
@@ -104,10 +108,10 @@ class Run:
 
     def _check_same(self, settings: dict[str, Any]) -> None:
         stored = self.settings
+        if stored.keys() != settings.keys():
+            raise FileExistsError(f"{self.folder} holds another command's run: choose another folder, or use overwrite")
         changes = [
-            f"{key} was {stored[key]!r}, not {settings.get(key)!r}"
-            for key in stored
-            if stored[key] != settings.get(key)
+            f"{key} was {stored[key]!r}, not {settings[key]!r}" for key in stored if stored[key] != settings[key]
         ]
         if changes:
             raise FileExistsError(

@@ -1,14 +1,36 @@
 """What a training run can be told."""
 
+import difflib
 import json
 import math
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, TypeVar
+
+
+@dataclass(frozen=True)
+class _Stored:
+    def as_json(self) -> dict[str, Any]:
+        try:
+            return json.loads(json.dumps(asdict(self)))
+        except TypeError as error:
+            raise ValueError(f"settings are stored with the run, so they must be plain values: {error}") from error
+
+    def _check_whole(self, **least: int) -> None:
+        for name, smallest in least.items():
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < smallest):
+                raise ValueError(f"{name} must be a whole number of at least {smallest}, got {value!r}")
+
+    def _check_below(self, **limits: float) -> None:
+        for name, limit in limits.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and 0 <= value < limit):
+                raise ValueError(f"{name} must be at least 0 and below {limit}, got {value!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What decides a run's result. A run resumes only with the same.
+class Settings(_Stored):
+    """What decides the result of `train`. A run resumes only with the same.
 
     Attributes:
         loss: A name from `list_losses`. `temperature` and `loss_options` go to `create_loss`.
@@ -53,22 +75,43 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        least = {"epochs": 1, "batch_size": 2, "chunk_size": 2, "projection_dim": 1, "seed": 0}
-        for name, smallest in least.items():
-            value = getattr(self, name)
-            if value is not None and (not isinstance(value, int) or value < smallest):
-                raise ValueError(f"{name} must be a whole number of at least {smallest}, got {value!r}")
-        for name in ("lr", "weight_decay"):
-            if getattr(self, name) is not None and not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be finite and not negative, got {getattr(self, name)}")
-        if not 0 <= self.warmup <= 1:
-            raise ValueError(f"warmup is a share of the steps, from 0 to 1, got {self.warmup}")
+        self._check_whole(epochs=1, batch_size=2, chunk_size=2, projection_dim=1, seed=0)
+        self._check_below(lr=math.inf, weight_decay=math.inf, warmup=1)
 
-    def as_json(self) -> dict[str, Any]:
-        try:
-            return json.loads(json.dumps(asdict(self)))
-        except TypeError as error:
-            raise ValueError(f"settings are stored with the run, so they must be plain values: {error}") from error
+
+@dataclass(frozen=True, kw_only=True)
+class AlignSettings(_Stored):
+    """What decides the result of `align` and `audit`.
+
+    Attributes:
+        loss: A name from `list_losses`. `temperature` and `loss_options` go to `create_loss`.
+        hidden: The width of each tower's `depth` hidden layers. A depth of 0 makes the towers linear.
+        dim: The width of the shared space.
+        noise: The SD of the noise that training adds to standardised features.
+        epochs: The most to train for. An epoch passes over small data several times, to reach 32 steps.
+        patience: Training stops after this many epochs with no gain on validation, and keeps the best.
+        validation: The share of the training rows that decide when to stop, and calibrate the PMI.
+    """
+
+    loss: str = "pcc"
+    temperature: float | None = 0.2
+    loss_options: dict[str, Any] = field(default_factory=dict)
+    hidden: int = 512
+    depth: int = 2
+    dim: int = 128
+    dropout: float = 0.1
+    noise: float = 0.4
+    epochs: int = 100
+    patience: int = 10
+    batch_size: int = 128
+    lr: float = 2e-3
+    weight_decay: float = 1.0
+    validation: float = 0.1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._check_whole(hidden=1, depth=0, dim=1, epochs=1, patience=1, batch_size=2, seed=0)
+        self._check_below(lr=math.inf, weight_decay=math.inf, noise=math.inf, dropout=1, validation=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +121,7 @@ class Runtime:
     Attributes:
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
         precision: "auto", "32", "bf16" or "16", for the encoder. The loss always has float32.
-        compile: Whether to use torch.compile, which takes about a minute and pays on long runs.
+        compile: Whether `train` uses torch.compile, which takes about a minute and pays on long runs.
         workers: Processes that read images from disk. The default is one per core, up to 16.
         tensorboard: Whether to write TensorBoard logs too.
         progress: Whether to show a progress bar and notes.
@@ -90,3 +133,16 @@ class Runtime:
     workers: int | None = None
     tensorboard: bool = False
     progress: bool = True
+
+
+_Kind = TypeVar("_Kind", bound=_Stored)
+
+
+def split_options(kind: type[_Kind], options: dict[str, Any]) -> tuple[_Kind, Runtime]:
+    runtime = {each.name for each in fields(Runtime)}
+    known = [*runtime, *(each.name for each in fields(kind))]
+    for name in options.keys() - known:
+        nearest = difflib.get_close_matches(name, known, n=1)
+        raise TypeError(f"there is no setting {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
+    settings = kind(**{name: value for name, value in options.items() if name not in runtime})
+    return settings, Runtime(**{name: value for name, value in options.items() if name in runtime})

@@ -177,7 +177,8 @@ def test_a_checkpoint_cannot_run_code(shapes_file, tmp_path):
 def test_unlabelled_grey_arrays_train_without_scores(tmp_path):
     run = train(np.random.default_rng(0).random((5, 12, 16)), tmp_path)
     assert "knn_top1" not in run.metrics
-    assert (run.load_encoder().in_channels, run.load_encoder().image_size) == (1, 12)
+    encoder = mirepr.load_encoder(tmp_path)
+    assert (encoder.in_channels, encoder.image_size) == (1, 12)
 
 
 def test_validation_never_touches_the_test_split(shapes_file, tmp_path):

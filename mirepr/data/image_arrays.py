@@ -1,33 +1,18 @@
-"""Reading images and labels from arrays, in memory or in .npz and .npy files."""
+"""Finding images and labels among named arrays."""
 
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mirepr.arrays import as_numpy
 from mirepr.data.images import LARGEST_DEFAULT_SIZE, UNLABELLED, ImageData, Split
 
 IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "arr_0")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr_1")
 _CHANNEL_COUNTS = (1, 2, 3, 4)
-
-
-@contextmanager
-def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
-    """An .npz file's arrays, or an .npy file's one. A ValueError in the block gains the file's name."""
-    try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            yield {"arr_0": content} if isinstance(content, np.ndarray) else content
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        reason = "it is not a NumPy file of plain arrays" if "pickle" in str(error) else error
-        raise ValueError(f"cannot read {path}: {reason}") from error
 
 
 def read_arrays(arrays: Mapping[str, Any], image_size: int | None) -> ImageData:
@@ -66,13 +51,6 @@ def _find_split(arrays: Mapping[str, Any], split: str) -> tuple[Tensor, np.ndarr
         return None
     images = _as_pixels(as_numpy(arrays[images_key]), images_key)
     return images, None if labels_key is None else _as_labels(as_numpy(arrays[labels_key]), labels_key, len(images))
-
-
-def as_numpy(values: Any) -> np.ndarray:
-    """Any array, list or tensor, sharing its memory where that is possible."""
-    if isinstance(values, Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values)
 
 
 def _as_pixels(images: np.ndarray, key: str) -> Tensor:

@@ -1,13 +1,25 @@
-"""Checks on the arrays that evaluators are given."""
+"""Taking in arrays, from callers and from NumPy's files."""
 
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from mirepr.data.arrays import as_numpy
+
+def as_numpy(values: Any) -> np.ndarray:
+    """Any array, list or tensor, sharing its memory where that is possible."""
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
 
 
-def as_features(values: Any, name: str) -> np.ndarray:
+def as_features(values: Any, name: str, *, keep_float64: bool = False) -> np.ndarray:
     """Finite float32 rows. They may share the caller's memory, so they must not be written to."""
     array = as_numpy(values)
     if array.ndim != 2 or array.size == 0:
@@ -15,7 +27,9 @@ def as_features(values: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "buif":
         raise ValueError(f"{name} must hold numbers, got {array.dtype}")
     with np.errstate(over="ignore"):
-        array = np.ascontiguousarray(array, dtype=np.float32)
+        array = np.ascontiguousarray(
+            array, dtype=np.float64 if keep_float64 and array.dtype == np.float64 else np.float32
+        )
     if not (np.isfinite(array.min()) and np.isfinite(array.max())):
         raise ValueError(f"{name} has NaN or infinity in row {np.argmin(np.isfinite(array).all(1))}")
     return array
@@ -46,6 +60,32 @@ def as_codes(**labelled: tuple[Any, int]) -> list[np.ndarray]:
     return np.split(codes, np.cumsum([len(array) for array in arrays[:-1]]))
 
 
+def row_lengths(features: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
+
+
 def unit_rows(features: np.ndarray) -> np.ndarray:
-    lengths = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
+    lengths = row_lengths(features)
     return features / np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Puts the file's name on an error that is raised in the block."""
+    try:
+        yield
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if str(error).startswith("cannot read "):
+            raise
+        reason = "it is not a NumPy file of plain arrays" if "pickle" in str(error) else error
+        raise ValueError(f"cannot read {path}: {reason}") from error
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise type(error)(f"cannot read {path}: {error.strerror or 'there is no such file'}") from error
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """An .npz file's arrays, or an .npy file's one, inside `reading`."""
+    with reading(path), path.open("rb") as file:
+        content = np.load(file, allow_pickle=False)
+        yield {"arr_0": content} if isinstance(content, np.ndarray) else content

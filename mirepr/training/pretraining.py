@@ -1,27 +1,20 @@
 """`train`: from images to a scored encoder."""
 
 import os
-import sys
-from contextlib import nullcontext
-from dataclasses import asdict, fields
 from typing import Any
 
 import torch
 
-from mirepr import __version__
 from mirepr.data import ImageData, Source, load_images
 from mirepr.data.sources import describe_source
 from mirepr.evaluation.embedding import embed_labelled, run_probes
-from mirepr.evaluation.plots import plot_curves
-from mirepr.files import write_json
-from mirepr.hardware import choose_precision
-from mirepr.models import Encoder, create_encoder
 from mirepr.models.backbones import native_image_size
+from mirepr.models.encoder import Encoder, create_encoder
 from mirepr.training.contrastive import ContrastiveModule
-from mirepr.training.fitting import create_trainer, fit
+from mirepr.training.fitting import carry_out, note
 from mirepr.training.ranks import Ranks, joined_ranks
 from mirepr.training.run_folder import Run
-from mirepr.training.settings import Runtime, Settings
+from mirepr.training.settings import Runtime, Settings, split_options
 from mirepr.training.views import ViewBatches
 
 _CURVES = {"loss": "loss", "mi": "MI on a training batch (nats)", "lr": "learning rate"}
@@ -39,43 +32,41 @@ def train(data: Source = None, *, out: str | os.PathLike[str], overwrite: bool =
         overwrite: Whether to replace a run that is already there.
         options: The fields of `Settings` and `Runtime`.
     """
-    runtime = Runtime(**{f.name: options.pop(f.name) for f in fields(Runtime) if f.name in options})
-    settings, run = Settings(**options), Run(out)
-    with joined_ranks(runtime.device) as ranks, torch.random.fork_rng([ranks.device] * (ranks.device.type == "cuda")):
-
-        def note(text: str) -> None:
-            if runtime.progress and ranks.is_writer:
-                print(text, file=sys.stderr)
-
+    (settings, runtime), run = split_options(Settings, options), Run(out)
+    with joined_ranks(runtime.device) as ranks:
         # Everything that can reject a setting comes before the folder is touched.
-        trainer = create_trainer(run, settings.epochs, runtime, ranks)
         images = _read_images(data, settings)
         encoder = _initial_encoder(images, settings)
         module = ContrastiveModule(encoder, ViewBatches(images, settings, ranks, runtime.workers), settings)
-        stored = {**settings.as_json(), "data_fingerprint": images.fingerprint()}
-        notes = {"data": describe_source(data), "runtime": asdict(runtime), "mirepr": __version__}
+        if runtime.compile:
+            module.network.compile()
 
-        with run.claimed(stored, notes, overwrite=overwrite) if ranks.is_writer else nullcontext():
-            is_finished, resume = ranks.from_writer((run.is_finished, run.checkpoint_file.exists()))
-            if is_finished:
-                note(f"{run.folder} is already finished")
-                return run
-            if resume and not run.checkpoint_file.exists():
-                raise FileNotFoundError(f"rank {ranks.own} cannot see {run.checkpoint_file}: use a shared folder")
-            precision = choose_precision(runtime.precision, ranks.device)
-            note(f"{images.describe()}; {settings.encoder} on {ranks.device} at precision {precision}")
-            if resume:
-                note(f"resuming from {run.checkpoint_file}")
-            if runtime.compile:
-                module.network.compile()
-            fit(trainer, module, run, resume=resume)
-            if ranks.is_writer:
-                encoder.save(run.encoder_file)
-                run.write_log(module.history)
-                plot_curves(module.history, _CURVES, f"{settings.encoder}, {settings.loss}", run.curves_file)
-                note("scoring the encoder" if images.can_be_probed else "there are no labels to score it by")
-                scores = _score(encoder, images, settings, runtime, ranks) if images.can_be_probed else {}
-                write_json(run.metrics_file, {**scores, **_summary(module.history, images)})
+        def finish() -> dict[str, Any]:
+            encoder.save(run.encoder_file)
+            note(
+                "scoring the encoder" if images.can_be_probed else "there are no labels to score it by", runtime, ranks
+            )
+            scores = _score(encoder, images, settings, runtime, ranks) if images.can_be_probed else {}
+            return {
+                **scores,
+                "train_images": len(images.train),
+                "test_images": len(images.test.labelled()) if images.test else 0,
+            }
+
+        stored = {**settings.as_json(), "data_fingerprint": images.fingerprint()}
+        summary, source = images.describe(), describe_source(data)
+        carry_out(
+            run,
+            module,
+            runtime,
+            ranks,
+            stored,
+            finish,
+            summary=summary,
+            curves=_CURVES,
+            overwrite=overwrite,
+            data=source,
+        )
     return run
 
 
@@ -113,13 +104,3 @@ def _score(encoder: Encoder, images: ImageData, settings: Settings, runtime: Run
     if settings.baseline:
         scores |= {f"untrained_{name}": value for name, value in probed(_initial_encoder(images, settings)).items()}
     return scores
-
-
-def _summary(history: list[dict[str, float]], images: ImageData) -> dict[str, float]:
-    return {
-        "loss": history[-1]["loss"],
-        "epochs": len(history),
-        "train_seconds": sum(row["seconds"] for row in history),
-        "train_images": len(images.train),
-        "test_images": len(images.test.labelled()) if images.test else 0,
-    }
