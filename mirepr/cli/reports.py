@@ -33,7 +33,7 @@ def show_matches(queries: Any, matches: Any, scores: Any, unit: str) -> None:
         [query, *(f"{name} ({score:.2f})" for name, score in zip(names, values, strict=True) if name is not None)]
         for query, names, values in zip(queries, matches.tolist(), scores, strict=True)
     ]
-    print_table(["query", f"best match ({unit})", *[""] * (matches.shape[1] - 1)], rows)
+    print_table(["query", f"1 ({unit})", *map(str, range(2, matches.shape[1] + 1))], rows)
 
 
 def show_rows(rows: list[dict[str, Any]], titles: dict[str, str]) -> None:

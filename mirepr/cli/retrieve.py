@@ -55,6 +55,8 @@ def retrieve(
         aligner = load_aligner(model) if model else None
         if aligner:
             sides = [replace(table, features=aligner.embed_table(table, side)) for side, table in enumerate(sides)]
+        elif len(sides) == 2 and set(sides[0].names or ()) == set(sides[1].names or ()):
+            sides[1] = replace(sides[1], features=sides[1].features_named(sides[0].names))
         if saved:
             if metric not in (None, saved.metric):
                 raise ValueError(f"{gallery} was built for the {saved.metric} metric")

@@ -3,13 +3,14 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
+from bs4.dammit import UnicodeDammit
 
 # Ahead of the comma, since a file with one of the others may have decimal commas.
 _DELIMITERS = "\t;|, "
@@ -70,13 +71,15 @@ class Sheet:
             return np.nan
 
 
+def read_text(path: Path) -> str:
+    text = UnicodeDammit(path.read_bytes() or b" ", user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return unicodedata.normalize("NFC", text or "")
+
+
 def read_sheet(path: Path, *, header: bool | None = None, decimal: str | None = None) -> Sheet:
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ',', got {decimal!r}")
-    match = charset_normalizer.from_path(path).best()
-    if match is None:
-        raise ValueError("it is not a text file")
-    text = str(match)
+    text = read_text(path)
     delimiter = _find_delimiter(text)
     lines, rows = _table(_records(text, delimiter))
     if header is None:
@@ -128,7 +131,7 @@ def _table(records: list[tuple[int, list[str]]]) -> tuple[list[int], list[list[s
         return is_sparse and not _is_mostly_numbers(cells) and not (usual == 2 and filled(row) == [1])
 
     records = records[next((i for i, (_, row) in enumerate(records) if not is_title(row)), 0) :]
-    used = sorted({column for _, row in records[:_SAMPLED_ROWS] for column in filled(row)})
+    used = sorted({column for _, row in records[:_SAMPLED_ROWS] for column in filled(row) if column < usual_length})
     first, width = used[0], used[-1] + 1
     for line, row in records:
         if len(row) < width or any(map(str.strip, row[:first] + row[width:])):
@@ -144,9 +147,13 @@ def _starts_with_header(rows: list[list[str]]) -> bool:
     if words and len(words) >= len(numbers):
         return True
     # pandas names columns 0, 1, 2 and so on, and may start again for a column that it joined on.
-    counted = next((i for i, cell in enumerate(numbers) if cell != str(i + (numbers[0] == "1"))), len(numbers))
-    has_fractions = any(_is_number(cell) and not cell.strip().isdigit() for column in below for cell in column)
-    return 2 * counted > len(numbers) and counted >= (1 if has_fractions and counted == len(numbers) else 4)
+    has_fractions = any(re.search(r"\d[.,]\d*[1-9]", cell) for column in below for cell in column if _is_number(cell))
+    values = [
+        float(cell) if _floats((cell,)) is not None and (has_fractions or cell.isdigit()) else -1 for cell in numbers
+    ]
+    counted = next((i for i, value in enumerate(values) if value != i + (values[0] == 1)), len(values))
+    are_names = has_fractions and counted == len(numbers) and all(map(str.isdigit, numbers))
+    return 2 * counted > len(numbers) and counted >= (1 if are_names else 4)
 
 
 def _find_decimal_mark(rows: list[list[str]], delimiter: str) -> str | None:

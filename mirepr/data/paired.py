@@ -54,7 +54,7 @@ def read_pairs(a: Any, b: Any, ids: Any = None, labels: Any = None) -> PairedDat
     rows = len(features[0])
     if rows != len(features[1]):
         raise ValueError(
-            f"{first.source} has {rows} rows and {second.source} has {len(features[1])}: their rows must pair up"
+            f"{first.source} has {rows} rows and {second.source} has {len(features[1])}: they must pair up"
         )
     ids = _agreed(first, second, "ids") if ids is None else ids
     labels = _agreed(first, second, "labels") if labels is None else labels

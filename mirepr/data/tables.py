@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 from mirepr.arrays import as_numpy, open_arrays, reading
-from mirepr.data.delimited import Sheet, read_sheet
+from mirepr.data.delimited import Sheet, read_sheet, read_text
 
 # Names or positions with commas between them, or a list of these.
 Columns = str | int | Sequence[str | int] | None
@@ -34,6 +34,14 @@ class Table:
     source: str = "the array"
     names: list[str] | None = None  # of the feature columns, if they have any
     used: str = ""  # which columns or arrays were read, in words
+
+    def features_named(self, names: list[str] | None) -> np.ndarray:
+        """The features in the order of `names`, if there are names on both sides."""
+        if not (names and self.names) or names == self.names:
+            return self.features
+        if missing := [name for name in names if self.names.count(name) != 1]:
+            raise ValueError(f"{self.source} needs one feature column named {missing[0]!r}")
+        return self.features[:, [self.names.index(name) for name in names]]
 
 
 def read_table(
@@ -98,6 +106,9 @@ def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids:
             )
     else:
         columns = {c: sheet.numbers(c) for c in _pick(features, names) if c not in key_columns.values()}
+    says_total = any(re.fullmatch(r"(grand )?(totals?|sum):?", cells[-1].strip().lower()) for cells in sheet.columns)
+    if says_total and columns and all(np.isclose(x[:-1].sum(), x[-1], rtol=1e-3) for x in columns.values()):
+        raise ValueError(f"row {sheet.lines[-1]} is the total of the others: remove it")
     return _assembled(columns, key_columns, sheet.keys, names)
 
 
@@ -244,7 +255,7 @@ def _as_keys(values: np.ndarray, rows: int) -> np.ndarray:
 def _read_keys(path: Path, rows: int) -> np.ndarray:
     with reading(path):
         if path.suffix.lower() in _TEXT_SUFFIXES:
-            lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+            lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
             return _as_keys(np.array(lines), rows)
         arrays = _load_arrays(path)
         if len(arrays) != 1:

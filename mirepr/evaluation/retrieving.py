@@ -1,5 +1,6 @@
 """Retrieval metrics for embeddings from any model."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -156,7 +157,8 @@ def _summarised(blocks: Iterable[Standings], metrics: RankMetrics, confidence: f
     parts = [metrics(block) for block in blocks]
     by_query = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     ranks, z = np.sort(by_query.pop("rank")), NormalDist().inv_cdf((1 + confidence) / 2)
-    means = {name: float(values.mean().clip(0, 1)) for name, values in by_query.items()}
+    # An exact sum does not depend on the order of the rows.
+    means = {name: min(1.0, math.fsum(values) / len(values)) for name, values in by_query.items()}
     intervals = {name: _wilson_interval(means[name], values, z) for name, values in by_query.items()}
     # The number of ranks below the true median is binomial, which picks two order statistics.
     low = max(0, int((len(ranks) - z * len(ranks) ** 0.5) / 2) - 1)
@@ -176,7 +178,7 @@ def _wilson_interval(mean: float, values: np.ndarray, z: float) -> tuple[float, 
 
     Unlike mean ± z·SE, it stays within 0 to 1 and keeps a width when every query scores alike.
     """
-    variance = float(values.var())
+    variance = math.fsum((values - mean) ** 2) / len(values)
     flips = len(values) * (mean * (1 - mean) / variance if variance > 1e-15 else 1)
     half_width = z * (mean * (1 - mean) * flips + z**2 / 4) ** 0.5
     low, high = ((mean * flips + z**2 / 2 + sign * half_width) / (flips + z**2) for sign in (-1, 1))

@@ -10,35 +10,44 @@ from torch import Tensor, nn
 
 from mirepr.arrays import as_features
 from mirepr.data.tables import Table
+from mirepr.models.calibration import Calibration
 from mirepr.models.storage import load_module, save_module
 
 _ROWS_AT_ONCE = 8192
+# A standardised column's SD is within this factor of 1.
+_MAX_SPREAD = 3
 
 
 class Tower(nn.Module):
-    """An MLP on standardised features, to which training adds noise."""
+    """An MLP and a linear map, added, on standardised features, to which training adds noise."""
 
     mean: Tensor
-    std: Tensor
+    gain: Tensor
 
     def __init__(self, features: int, *, hidden: int, depth: int, dim: int, dropout: float, noise: float) -> None:
         super().__init__()
         self.noise = noise
         self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("std", torch.ones(features))
+        self.register_buffer("gain", torch.ones(features))
         widths = [features, *[hidden] * depth]
         blocks = [(nn.Linear(width, hidden), nn.GELU(), nn.Dropout(dropout)) for width in widths[:-1]]
         self.layers = nn.Sequential(*(layer for block in blocks for layer in block), nn.Linear(widths[-1], dim))
+        self.shortcut = nn.Linear(features, dim, bias=False)
 
     def fit_standardisation(self, rows: np.ndarray) -> None:
         mean, std = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
         self.mean.copy_(torch.from_numpy(mean))
+        varies = rows.min(0) < rows.max(0)
+        # Columns in one unit share a scale, since their spreads say something. Others are brought near it.
+        divisors = np.clip(np.median(std[varies]) if varies.any() else 1, std / _MAX_SPREAD, std * _MAX_SPREAD)
         # A column that never varied has taught the tower nothing, so it is left out for new rows too.
-        self.std.copy_(torch.from_numpy(np.where(rows.min(0) < rows.max(0), std, np.inf)))
+        self.gain.copy_(torch.from_numpy(1 / np.where(varies, divisors, np.inf)))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = (x - self.mean) / self.std
-        return self.layers(x + self.noise * torch.randn_like(x) if self.training else x)
+        x = (x - self.mean) * self.gain
+        if self.training:
+            x = x + self.noise * torch.randn_like(x)
+        return self.layers(x) + self.shortcut(x)
 
 
 class Aligner(nn.Module):
@@ -46,17 +55,14 @@ class Aligner(nn.Module):
 
     Attributes:
         columns: The names of each side's features, if it was trained from files that had them.
+        pmi_of_cosine: Turns inner products of embeddings, such as an index's scores, into PMI.
     """
-
-    scale: Tensor
-    bias: Tensor
 
     def __init__(self, widths: list[int], columns: list[list[str] | None], **tower: Any) -> None:
         super().__init__()
         self.recipe, self.columns = {"widths": widths, "columns": columns, **tower}, columns
         self.towers = nn.ModuleList(Tower(width, **tower) for width in widths)
-        self.register_buffer("scale", torch.ones(()))
-        self.register_buffer("bias", torch.zeros(()))
+        self.pmi_of_cosine = Calibration()
 
     def embed_a(self, a: Any) -> np.ndarray:
         """Unit rows, whose inner products with those of `embed_b` rank pairs as `pmi` does."""
@@ -67,12 +73,7 @@ class Aligner(nn.Module):
 
     def embed_table(self, table: Table, side: int) -> np.ndarray:
         """Side a is 0, and b is 1. Named columns may come in any order, among others."""
-        wanted, given = self.columns[side], table.names
-        if not (wanted and given) or wanted == given:
-            return self._embed(table.features, side)
-        if missing := [name for name in wanted if given.count(name) != 1]:
-            raise ValueError(f"{table.source} needs one feature column named {missing[0]!r}, as in training")
-        return self._embed(table.features[:, [given.index(name) for name in wanted]], side)
+        return self._embed(table.features_named(self.columns[side]), side)
 
     def pmi(self, a: Any, b: Any) -> np.ndarray:
         """log p(a, b) / (p(a)·p(b)) in nats, for row i of `a` with row i of `b`. One row pairs with all."""
@@ -80,9 +81,6 @@ class Aligner(nn.Module):
         if len(x) != len(y) and 1 not in (len(x), len(y)):
             raise ValueError(f"a and b must have equal numbers of rows, or one, got {len(x)} and {len(y)}")
         return self.pmi_of_cosine((x * y).sum(1))
-
-    def pmi_of_cosine(self, cosines: np.ndarray) -> np.ndarray:
-        return float(self.scale) * cosines + float(self.bias)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_module(self, "aligner", self.recipe, path)
@@ -95,7 +93,7 @@ class Aligner(nn.Module):
         was_training = tower.training
         tower.eval()
         chunks = (
-            torch.tensor(rows[i : i + _ROWS_AT_ONCE], device=self.scale.device)
+            torch.tensor(rows[i : i + _ROWS_AT_ONCE], device=self.pmi_of_cosine.values.device)
             for i in range(0, len(rows), _ROWS_AT_ONCE)
         )
         embedded = torch.cat([F.normalize(tower(chunk).float()).cpu() for chunk in chunks])

@@ -99,13 +99,13 @@ class AlignSettings(_Stored):
     hidden: int = 512
     depth: int = 2
     dim: int = 128
-    dropout: float = 0.1
-    noise: float = 0.4
+    dropout: float = 0.0
+    noise: float = 0.2
     epochs: int = 100
-    patience: int = 10
+    patience: int = 6
     batch_size: int = 128
     lr: float = 2e-3
-    weight_decay: float = 1.0
+    weight_decay: float = 2.0
     validation: float = 0.1
     seed: int = 0
 

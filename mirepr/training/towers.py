@@ -1,7 +1,6 @@
 """The Lightning module that trains two towers, stops early, and calibrates their scores."""
 
 import copy
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mirepr.data.paired import PairedData
-from mirepr.losses import DotCritic, InfoNCELoss, PCCLoss, create_loss
+from mirepr.losses import InfoNCELoss, create_loss
 from mirepr.models.aligner import Aligner
 from mirepr.training.epochs import EpochModule
 from mirepr.training.settings import AlignSettings
@@ -81,27 +80,7 @@ class TowerModule(EpochModule):
             self.trainer.should_stop = True
 
     def calibrated(self) -> Aligner:
-        """The best towers, with the line from cosine to PMI that classifies validation pairs best."""
-        x, y = (rows.double() for rows in self._embedded(self.best))
-        line = torch.zeros(2, dtype=torch.float64, requires_grad=True)
-        log_negatives = math.log(len(x) - 1)  # PCC's best score is the PMI less this
-        optimizer, loss = (
-            torch.optim.LBFGS([line], max_iter=50, line_search_fn="strong_wolfe"),
-            PCCLoss(negatives="cross"),
-        )
-
-        def closure() -> Tensor:
-            optimizer.zero_grad()
-            # The weak prior keeps the slope finite when validation pairs can be told apart without error.
-            value = loss(x, y, critic=DotCritic(line[0], line[1] - log_negatives)) + (line[0] / 20) ** 2 / (2 * len(x))
-            value.backward()
-            return value
-
-        optimizer.step(closure)
-        scale, bias = line.tolist()
-        # A falling line is noise around "no information", and would reverse the ranking.
-        self.best.scale.fill_(max(scale, 0))
-        self.best.bias.fill_(bias if scale > 0 else 0)
+        self.best.pmi_of_cosine.fit(*self._embedded(self.best))
         return self.best.eval()
 
     def _embedded(self, aligner: Aligner) -> tuple[Tensor, Tensor]:

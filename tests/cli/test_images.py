@@ -12,11 +12,12 @@ import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
+from shell import mirepr, results
 from typer.main import get_command
-from typer.testing import CliRunner
 
 from mirepr import load_encoder
 from mirepr.cli import app
+from mirepr.data.image_files import ImageFile
 from mirepr.training.settings import Runtime, Settings
 
 SMALL = ["--encoder", "convnet", "--encoder-option", "channels=8,16", "--encoder-option", "strides=2,2"]
@@ -31,16 +32,6 @@ TORCHRUN = [
     "-m",
     "mirepr",
 ]
-
-
-def mirepr(*arguments):
-    return CliRunner().invoke(app, [str(x) for x in arguments], catch_exceptions=False)
-
-
-def results(*arguments):
-    done = mirepr(*arguments, "--json")
-    assert done.exit_code == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +52,6 @@ def test_probe_gives_the_runs_scores_from_its_folder_or_its_embeddings(run, shap
 
 
 def test_embed_keeps_each_row_with_its_file(run, photo_folder, tmp_path):
-    from mirepr.data.image_files import ImageFile
-
     results("embed", run, "--data", photo_folder, "--out", tmp_path / "features.npz", "--device", "cpu")
     saved = np.load(tmp_path / "features.npz")
     name = saved["names_train"][7]
@@ -88,6 +77,9 @@ def test_probe_takes_a_timm_model(shapes_file):
         (["train", "--out", "new", "--device", "tpu"], "'tpu' is not available"),
         (["train", "--out", "taken.npz", *SMALL], "is a file"),
         (["embed", "convnet", "--no-pretrained", "--out", "taken.npz"], "--overwrite"),
+        (["retrieve", "absent.csv", "taken.npz"], "cannot read absent.csv"),
+        (["align", "taken.npz", "taken.npz", "--out", "new"], "cannot read taken.npz"),
+        (["audit", "absent.safetensors", "taken.npz"], "cannot read absent.safetensors"),
         (["probe", "runs/absent"], "no encoder at runs/absent"),
         (["probe", "taken.npz"], "cannot read taken.npz"),
     ],
