@@ -75,8 +75,8 @@ def main():
     parser.add_argument("--device", default="auto", type=choose_device)
     device = parser.parse_args().device
     print(f"Megabytes. {describe_hardware(device)}\n")
-    sizes = (8192, 16384, 32768)
-    rows = [["lightly", in_fresh_processes("lightly", sizes[0], device), "", ""]]
+    sizes = (8192, 32768)
+    rows = [["lightly", in_fresh_processes("lightly", sizes[0], device), ""]]
     rows += [[name, *(in_fresh_processes(name, pairs, device) for pairs in sizes)] for name in list_losses()]
     cases = [
         "ids",

@@ -17,6 +17,8 @@ from mirepr.hardware import choose_device
 from mirepr.losses import replay
 from mirepr.pairs.kernels import inner_products
 
+ONCE = {"rounds": 1, "warm_up": False}  # for calls that take many seconds
+
 
 def views(pairs, width, device, dtype=torch.float32):
     """Unit rows whose pairs agree about as well as they do in training."""
@@ -78,7 +80,7 @@ def against_open_clip(device):
                 "pcc": step(OpenClipLoss("pcc"), *siglip),
                 "products": partial(bare_products, *inputs),
             }
-            times = median_seconds(calls, device, rounds=2 if pairs > 8192 else 5)
+            times = median_seconds(calls, device, **(ONCE if pairs > 8192 and device.type == "cpu" else {}))
             cells = [milliseconds(times["clip"]), compared(times, "infonce", "clip")]
             cells += [milliseconds(times["siglip"]), compared(times, "pcc", "siglip"), milliseconds(times["products"])]
             rows.append([width, f"{pairs:,}", *cells])

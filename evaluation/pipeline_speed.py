@@ -26,7 +26,7 @@ from mirepr.evaluation import knn_probe, linear_probe
 
 
 def row(task, peer_name, ours, peer, rounds=3):
-    times = median_seconds({"ours": ours, "peer": peer}, rounds=rounds)
+    times = median_seconds({"ours": ours, "peer": peer}, rounds=rounds, warm_up=rounds > 1)
     return [task, f"{times['ours']:.3g}", peer_name, f"{times['peer']:.3g}", f"{times['peer'] / times['ours']:.1f}×"]
 
 

@@ -25,7 +25,7 @@ def print_table(header, rows):
     print(flush=True)
 
 
-def median_seconds(calls, device=None, *, rounds=5, seconds_each=0.1):
+def median_seconds(calls, device=None, *, rounds=5, seconds_each=0.1, warm_up=True):
     """The median time of each call. They take turns, so a change in the machine's load affects all alike."""
 
     def timed(call):
@@ -36,7 +36,7 @@ def median_seconds(calls, device=None, *, rounds=5, seconds_each=0.1):
         return time.perf_counter() - start
 
     times = {name: [] for name in calls}
-    for call in list(calls.values()) * (6 if device is not None and device.type == "cuda" else 1):
+    for call in list(calls.values()) * (6 if device is not None and device.type == "cuda" else 1) * warm_up:
         timed(call)  # warming up, which on a GPU compiles kernels and records graphs
     for _ in range(rounds):
         for name, call in calls.items():

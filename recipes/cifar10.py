@@ -11,12 +11,7 @@ import mirepr
 from mirepr.data import load_images
 
 PRESETS = {
-    "cpu": {
-        "encoder": "resnet18",
-        "encoder_options": {"layers": (1, 1, 1, 1), "channels": (64, 64, 128, 256), "small_stem": False},
-        "epochs": 10,
-        "batch_size": 256,
-    },
+    "cpu": {"encoder": "convnet", "epochs": 10, "batch_size": 256},
     "full": {
         "encoder": "resnet18",
         "epochs": 200,

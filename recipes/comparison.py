@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import time
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -65,19 +64,17 @@ def compare(
             )
             model, splits = mirepr.load_aligner(run.folder), run.read_pairs()["split"]
             rows = {split: np.flatnonzero(splits == split) for split in ("train", "validation", "test")}
-            scores = score(model.embed_a, model.embed_b, rows["test"])
-            results[loss].append({**scores, "seconds": run.metrics["train_seconds"]})
-        started = time.perf_counter()
+            results[loss].append(score(model.embed_a, model.embed_b, rows["test"]))
         towers = tuned_cca(a, b, rows["train"], rows["validation"])
-        results["CCA"].append({**score(*towers, rows["test"]), "seconds": time.perf_counter() - started})
+        results["CCA"].append(score(*towers, rows["test"]))
 
     columns = list(results["CCA"][0])
     print(f"| {name.strip('-')} | {' | '.join(columns)} |", "| --- " * (len(columns) + 1) + "|", sep="\n")
     for method, runs in results.items():
         values = np.array([list(run.values()) for run in runs])
         spreads = values.std(0, ddof=min(1, len(runs) - 1))
-        cells = [f"{mean:.3f} ± {spread:.3f}" for mean, spread in zip(values.mean(0)[:-1], spreads, strict=False)]
-        print(f"| {method} | {' | '.join(cells)} | {values[:, -1].mean():.0f} |", flush=True)
+        cells = [f"{mean:.3f} ± {spread:.3f}" for mean, spread in zip(values.mean(0), spreads, strict=True)]
+        print(f"| {method} | {' | '.join(cells)} |", flush=True)
 
 
 def tuned_cca(a: np.ndarray, b: np.ndarray, train: np.ndarray, validation: np.ndarray) -> tuple[Embed, Embed]:

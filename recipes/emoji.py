@@ -20,6 +20,7 @@ from mirepr.arrays import unit_rows
 from mirepr.data import load_images
 from mirepr.data.image_files import ImageFiles
 from mirepr.evaluation import Index, retrieval
+from mirepr.training.run_folder import Run
 
 SAME_PICTURE = 0.95  # a cosine between image features
 GENDERED = r"\b(person|people|man|men|woman|women|boy|girl|male|female)\b"
@@ -35,17 +36,18 @@ def near_duplicate_groups(names: np.ndarray, pictures: np.ndarray) -> np.ndarray
 
 
 def draw_matches(
-    folder: Path, files: ImageFiles, names: np.ndarray, pictures: np.ndarray, texts: np.ndarray, path: Path
+    run: Run, files: ImageFiles, names: np.ndarray, pictures: np.ndarray, texts: np.ndarray, path: Path
 ) -> None:
-    """Twelve test pictures drawn at random, each with its best three names among the test split's."""
-    model = mirepr.load_aligner(folder)
-    with (folder / "pairs.csv").open() as file:
-        test = np.array([int(row["row"]) for row in csv.DictReader(file) if row["split"] == "test"])
-    shown = np.random.default_rng(0).choice(test, 12, replace=False)
-    found = Index(model.embed_b(texts[test]), names[test]).search(model.embed_a(pictures[shown]), 3)
+    """Twelve test pictures, evenly spaced from the best matched to the worst, each with its best three names."""
+    model = mirepr.load_aligner(run.folder)
+    test = np.flatnonzero(run.read_pairs()["split"] == "test")
+    queries, gallery = model.embed_a(pictures[test]), model.embed_b(texts[test])
+    cosines = queries @ gallery.T
+    chosen = np.argsort((cosines > cosines.diagonal()[:, None]).sum(1))[np.linspace(0, len(test) - 1, 12).astype(int)]
+    shown, found = test[chosen], Index(gallery, names[test]).search(queries[chosen], 3)
 
     figure = Figure(figsize=(11, 4.6))
-    figure.suptitle("Held-out emoji, and their best matches with PMI in nats (the true name in bold)")
+    figure.suptitle("Held-out emoji from best matched to worst, with PMI in nats (the true name in bold)")
     figure.subplots_adjust(0.01, 0.02, 0.76, 0.9, wspace=3.2, hspace=0.2)
     for axes, row, matches, scores in zip(
         figure.subplots(4, 3).flat, shown, found.ids, model.pmi_of_cosine(found.scores), strict=True
@@ -76,7 +78,9 @@ def main() -> None:
 
     compare(args, pictures, texts, score, lambda _: {"ids": groups})
     loss = "pcc" if "pcc" in args.losses else args.losses[0]
-    draw_matches(args.out / f"{loss}-{args.seeds[0]}", split.images, names, pictures, texts, args.out / "matches.png")
+    draw_matches(
+        Run(args.out / f"{loss}-{args.seeds[0]}"), split.images, names, pictures, texts, args.out / "matches.png"
+    )
 
 
 if __name__ == "__main__":

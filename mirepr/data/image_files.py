@@ -50,7 +50,8 @@ class ImageFile(NamedTuple):
             if at_least is not None:
                 image.draft(None, (at_least, at_least))
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            if image.format != "PNG" or image.info:  # asking a bare PNG for its orientation is slow
+                ImageOps.exif_transpose(image, in_place=True)
             return _as_rgb(image)
 
     def read_square(self, size: int) -> np.ndarray:
@@ -82,7 +83,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @dataclass(frozen=True)

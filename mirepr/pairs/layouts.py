@@ -55,12 +55,12 @@ class Pairing:
 
     def one_way(self, x: Rows, y: Rows, extra: Sequence[Rows] = (), *, y_are_negatives: bool = True) -> Pairs:
         """Only x's rows are anchors. Their positives are in y, and `extra` rows are negatives for all."""
-        anchors, targets = self._embed(x, 0), self._embed(y, 1)
-        embedded = [rows._replace(features=self._embed(rows, 1)) for rows in extra]
-        negatives = concatenate([y._replace(features=targets)] * y_are_negatives + embedded)
+        negatives = concatenate([y, *extra] if y_are_negatives else extra)
+        anchors, candidates = self._embed(x, 0), self._embed(negatives, 1)
+        targets = candidates[: y.size] if y_are_negatives else self._embed(y, 1)
         own_targets = [0] * (y_are_negatives and x.labels is None)
         marginal = TiledPairs.of(
-            self._grid([x], anchors, negatives.features, Anchors.ROWS),
+            self._grid([x], anchors, candidates, Anchors.ROWS),
             Mask(own_targets, _keys(x, negatives)),
             candidates=negatives.size - len(own_targets),
         )
