@@ -75,7 +75,7 @@ def _agreed(first: Table, second: Table, role: str) -> np.ndarray | None:
     if mine is not None and theirs is not None and (differing := np.flatnonzero(mine != theirs)).size:
         row = differing[0]
         raise ValueError(
-            f"pair {row} (from 0) has {str(mine[row])!r} in {first.source} and {str(theirs[row])!r} in {second.source}: "
-            f"put the rows in one order, or take the {role} from one file only"
+            f"pair {row} (from 0) has {str(mine[row])!r} in {first.source} and {str(theirs[row])!r} in {second.source}:"
+            f" put the rows in one order, or take the {role} from one file only"
         )
     return theirs if mine is None else mine

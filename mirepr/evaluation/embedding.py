@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torchvision.transforms.functional import rgb_to_grayscale
 
 from mirepr.data import ImageData, Split, load_images
+from mirepr.data.images import LARGEST_DEFAULT_SIZE
 from mirepr.data.loading import square_batches
 from mirepr.evaluation.knn import knn_probe
 from mirepr.evaluation.linear import linear_probe
@@ -25,30 +27,27 @@ def embed(encoder: nn.Module, images: Any, *, batch_size: int | None = None, wor
     modes are left as they were.
     """
     ours = encoder if isinstance(encoder, Encoder) else None
-    size = ours.image_size if ours else None
-    if not isinstance(images, Split) or size is None:
-        data = load_images(images, image_size=size)
-        if data.test is not None:
-            raise ValueError("this data has two splits: pass load_images(...).train or .test")
-        images, size = data.train, data.image_size
+    source = ImageData(images, None, [], _own_size(images)) if isinstance(images, Split) else images
+    data = load_images(source, image_size=ours.image_size if ours else None)
+    if data.test is not None:
+        raise ValueError("this data has two splits: pass load_images(...).train or .test")
+    size = data.image_size
     weight = next(encoder.parameters(), torch.empty(0))
     batch_size = batch_size or max(16, _PIXELS_PER_BATCH * (1 if weight.is_cpu else 8) // size**2)
 
     features = []
     with _evaluating(encoder), torch.no_grad():
-        for pixels in square_batches(images.images, size, batch_size, weight.device, workers):
+        for pixels in square_batches(data.train.images, size, batch_size, weight.device, workers):
             if ours:
                 pixels = pixels.expand(-1, ours.in_channels, -1, -1) if pixels.shape[1] == 1 else pixels
-                pixels = _as_gray(pixels) if (pixels.shape[1], ours.in_channels) == (3, 1) else pixels
+                pixels = rgb_to_grayscale(pixels) if (pixels.shape[1], ours.in_channels) == (3, 1) else pixels
                 pixels = pixels if ours.normalize else ours.normalized(pixels)
             features.append(encoder(pixels.to(weight.dtype)).flatten(1).float().cpu())
     return torch.cat(features).numpy()
 
 
-def _as_gray(pixels: Tensor) -> Tensor:
-    from torchvision.transforms.functional import rgb_to_grayscale
-
-    return rgb_to_grayscale(pixels)
+def _own_size(split: Split) -> int:
+    return min(split.images.shape[2:]) if isinstance(split.images, Tensor) else LARGEST_DEFAULT_SIZE
 
 
 @contextmanager

@@ -56,7 +56,7 @@ class Grid:
     bound: float | None = None  # on the size of a score, where the critic knows one
     own_rows: Sequence[range] | None = None  # this rank's share; None in a single process
     tile_size: int | None = None
-    _kept: dict[int, Tensor] = field(default_factory=dict, init=False)
+    kept: dict[int, Tensor] = field(default_factory=dict)  # a small batch's scores, by tile
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -130,9 +130,9 @@ class Grid:
             if self.scorer:
                 yield tile, *_scored_by_module(self.scorer, rows, columns, buffers)
                 continue
-            scores = self._kept[index] if index in self._kept else inner_products(rows, columns)
+            scores = self.kept[index] if index in self.kept else inner_products(rows, columns)
             if keep:
-                self._kept[index] = scores
+                self.kept[index] = scores
             yield tile, scores, _inner_product_pullback(tile, rows, columns, buffers)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -33,7 +34,9 @@ class _LogSumExp(torch.autograd.Function):
             found = step(scores, mask.within(tile), powers, [across for _, across in tile.sides])
             for (anchors, _), part in zip(tile.sides, found, strict=True):
                 method.merge_(running[:, anchors], part, tile.weight)
-        ctx.grid, ctx.mask, ctx.powers, ctx.method = grid, mask, powers, method
+        # Autograd frees only saved tensors after backward, and a caller may keep each step's loss.
+        ctx.grid = replace(grid, rows=torch.empty(0), columns=torch.empty(0))
+        ctx.mask, ctx.powers, ctx.method = mask, powers, method
         ctx.save_for_backward(running, *inputs)
         return running.log() if method is _Direct else running.clone()
 
@@ -41,12 +44,14 @@ class _LogSumExp(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         running, *inputs = ctx.saved_tensors
-        gradients, step = gradient_buffers(inputs, ctx.needs_input_grad[3:]), ctx.grid.fuse(ctx.method.tile_gradient)
+        grid = replace(ctx.grid, rows=inputs[0], columns=inputs[1])
+        gradients, step = gradient_buffers(inputs, ctx.needs_input_grad[3:]), grid.fuse(ctx.method.tile_gradient)
         with torch.autocast(upstream.device.type, enabled=False):
-            for tile, scores, pull_back in ctx.grid.sweep(gradients):
+            for tile, scores, pull_back in grid.sweep(gradients):
                 weights = upstream * tile.weight if tile.on_diagonal else upstream
                 by_side = [[x[:, at].unsqueeze(1 + across) for x in (weights, running)] for at, across in tile.sides]
                 pull_back(step(scores, ctx.mask.within(tile), ctx.powers, by_side))
+        grid.kept.clear()
         return (None, None, None, *gradients)
 
 

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mirepr import create_encoder, embed
+from mirepr.data import load_images
 from mirepr.evaluation import knn, knn_probe, linear_probe, search
 
 both_probes = pytest.mark.parametrize("probe", [knn_probe, linear_probe])
@@ -139,3 +140,8 @@ def test_embedding_fits_images_to_the_encoder(taken, given):
     encoder = create_encoder("convnet", image_size=16, in_channels=taken).eval()
     expected = encoder(torch.full((1, taken, 16, 16), 200, dtype=torch.uint8)).detach()
     np.testing.assert_allclose(embed(encoder, np.full((1, given, 40, 50), 200, np.uint8)), expected, atol=1e-4)
+
+
+def test_any_module_can_embed():
+    split = load_images(np.random.default_rng(0).random((4, 3, 5, 5))).train
+    np.testing.assert_allclose(embed(torch.nn.Identity(), split), split.images.flatten(1) / 255)

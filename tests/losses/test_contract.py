@@ -1,6 +1,7 @@
 """What every registered loss must do."""
 
 import copy
+import gc
 import math
 import pickle
 import warnings
@@ -263,3 +264,14 @@ def test_no_tensor_grows_with_the_square_of_the_batch(variant, keys):
     with LargestTensor() as largest:
         make_loss(variant, tile_size=90)(*views, **keys).backward()
     assert largest.size == 2 * 256 * 16
+
+
+def test_a_kept_loss_holds_no_features_or_scores_after_backward(variant):
+    def live_floats():
+        gc.collect()
+        return sum(x.numel() for x in gc.get_objects() if type(x) is torch.Tensor)
+
+    loss, views = make_loss(variant), random_views(100, 16)
+    before, value = live_floats(), loss(*views)
+    torch.autograd.grad(value, views)
+    assert live_floats() - before < 100
