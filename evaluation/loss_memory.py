@@ -88,5 +88,4 @@ def main():
 
 
 if __name__ == "__main__":
-    with torch._dynamo.config.patch(recompile_limit=64):
-        main()
+    main()

@@ -5,7 +5,6 @@ python evaluation/loss_speed.py [--device cuda] [--tables lightly open_clip opti
 
 import argparse
 from functools import partial
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +13,6 @@ from reporting import describe_hardware, median_seconds, print_table
 from mirepr import create_loss, list_losses
 from mirepr.adapters import MetricLearningLoss, OpenClipLoss, SentenceTransformersLoss
 from mirepr.hardware import choose_device
-from mirepr.losses import replay
 from mirepr.pairs.kernels import inner_products
 
 ONCE = {"rounds": 1, "warm_up": False}  # for calls that take many seconds
@@ -148,6 +146,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     print(f"Milliseconds, and speed relative to the peer. {describe_hardware(args.device)}\n")
     for table in args.tables:
-        # One process here makes far more kinds of call than a training run does.
-        with torch._dynamo.config.patch(recompile_limit=64), mock.patch.object(replay, "MAX_GRAPHS", 64):
-            TABLES[table](args.device)
+        TABLES[table](args.device)

@@ -36,8 +36,8 @@ def median_seconds(calls, device=None, *, rounds=5, seconds_each=0.1, warm_up=Tr
         return time.perf_counter() - start
 
     times = {name: [] for name in calls}
-    for call in list(calls.values()) * (6 if device is not None and device.type == "cuda" else 1) * warm_up:
-        timed(call)  # warming up, which on a GPU compiles kernels and records graphs
+    for call in calls.values() if warm_up else ():
+        timed(call)
     for _ in range(rounds):
         for name, call in calls.items():
             deadline = time.perf_counter() + seconds_each

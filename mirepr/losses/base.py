@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from mirepr.losses.inputs import Keys, describe_shapes, read_rows
-from mirepr.losses.replay import replayed
 from mirepr.objectives import Estimate, Objective
 from mirepr.pairs import Pairs
 from mirepr.pairs.bank import MemoryBank
-from mirepr.pairs.critics import CosineCritic, Critic, DotCritic
+from mirepr.pairs.critics import CosineCritic, Critic
 from mirepr.pairs.layouts import Pairing
 from mirepr.pairs.rows import Rows
 from mirepr.pairs.sets import TiledPairs
@@ -129,7 +128,7 @@ class PairLoss(nn.Module):
         rows = read_rows(views, ids, labels, gather=self.gather_distributed)
         pairing, bank = self._pairing(critic), self.memory_bank
         if bank is None:
-            return self._minimised_in_batch(pairing, rows)
+            return self._minimised(self._in_batch(pairing, rows))
 
         if len(rows) != 2:
             raise ValueError(f"a memory bank takes two views, queries and keys, got {len(rows)}")
@@ -189,37 +188,15 @@ class PairLoss(nn.Module):
     def _pairing(self, critic: Critic | None = None) -> Pairing:
         return Pairing(critic or self.critic, self.tile_size, self.weighting == "anchor")
 
-    def _minimised_in_batch(self, pairing: Pairing, views: list[Rows]) -> Tensor:
-        critic, first = pairing.critic, views[0]
-        # A replay must be told everything that the loss depends on, which is known of these critics alone.
-        is_known = type(critic) in (CosineCritic, DotCritic) and type(self.objective).__hash__ not in (
-            None,
-            object.__hash__,
-        )
-        if not (first.features.is_cuda and is_known) or first.shard is not None:
-            return self._minimised(self._in_batch(pairing, views))
-        scale = critic.scale if isinstance(critic, DotCritic) else critic.bound
-        given_scale, fixed_scale = (scale, 0.0) if isinstance(scale, Tensor) else (None, scale or 0.0)
-
-        def compute(*inputs: Any) -> Tensor:
-            *features, ids, labels, scale, bias = inputs
-            used = DotCritic(fixed_scale if scale is None else scale, bias) if type(critic) is DotCritic else critic
-            return self._minimised(self._in_batch(self._pairing(used), [Rows(z, ids, labels) for z in features]))
-
-        settings: Any = (self.objective, type(critic), fixed_scale, self.negatives, self.weighting, self.tile_size)
-        inputs = [*(rows.features for rows in views), first.ids, first.labels, given_scale, critic.bias]
-        return replayed(compute, settings, inputs)
-
     def _in_batch(self, pairing: Pairing, views: list[Rows]) -> Pairs:
-        negatives = self.negatives
         if len(views) == 1 and views[0].labels is None:
             raise ValueError("one view has no positives: pass a second view, or labels=")
-        if negatives == "cross" and len(views) == 1:
+        if self.negatives == "cross" and len(views) == 1:
             raise ValueError('one view has no other view to take negatives from: use negatives="all"')
-        if negatives == "cross" and len(views) == 2:
+        if self.negatives == "cross" and len(views) == 2:
             return pairing.between(*views)
         _check_widths(views)
-        return pairing.within(views, same_view=negatives == "all")
+        return pairing.within(views, same_view=self.negatives == "all")
 
     def _minimised(self, pairs: Pairs) -> Tensor:
         negatives = pairs.marginal.count_by_anchor

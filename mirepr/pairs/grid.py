@@ -11,15 +11,13 @@ import torch
 from torch import Tensor
 
 from mirepr.pairs.critics import PairScorer
-from mirepr.pairs.kernels import fused, inner_products
+from mirepr.pairs.kernels import inner_products
 
 # A CPU's tiles must stay in cache. A GPU's must be large enough to hide the cost of a launch.
 CPU_TILE_SIZE = 512
 GPU_TILE_SIZE = 4096
 # A batch with at most this many tiles' worth of scores keeps them instead of computing them again.
 KEPT_TILES = 4
-# From this many scores, a GPU's tile steps are worth the seconds that compiling them takes.
-FUSED_MIN_SCORES = 8192**2
 
 
 class Anchors(Enum):
@@ -67,13 +65,6 @@ class Grid:
     def anchor_count(self) -> int:
         columns = self.columns.shape[0] if self.anchors is Anchors.ROWS_THEN_COLUMNS else 0
         return self.rows.shape[0] + columns
-
-    @property
-    def is_fused(self) -> bool:
-        return self.rows.is_cuda and not self.scorer and len(self.rows) * len(self.columns) >= FUSED_MIN_SCORES
-
-    def fuse(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        return fused(step) if self.is_fused else step
 
     def score_limit(self) -> float:
         """A bound on the size of any score, found without waiting on a device."""

@@ -1,12 +1,8 @@
 """The few operations that every tile goes through, each in the fastest exact form for its device."""
 
-import importlib.util
 import math
 import platform
-import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import torch
@@ -51,25 +47,6 @@ class _Gram(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
         with torch.autocast(upstream.device.type, enabled=False):
             return inner_products(ctx.saved_tensors[0], upstream + upstream.T)
-
-
-@cache
-def fused(step: Callable[..., Any]) -> Callable[..., Any]:
-    """A tile step compiled for a GPU, so that it reads the scores once instead of once per operation."""
-    if importlib.util.find_spec("triton") is None:
-        return step
-    current = torch.compile(step)
-
-    def call(*arguments: Any) -> Any:
-        nonlocal current
-        try:
-            return current(*arguments)
-        except torch._dynamo.exc.TorchDynamoException as error:  # an old GPU, or no C compiler
-            warnings.warn(f"large batches will be slower, since torch.compile failed: {error!s:.200}", stacklevel=1)
-            current = step
-            return step(*arguments)
-
-    return call
 
 
 def own_autograd() -> AbstractContextManager[Any]:

@@ -21,7 +21,7 @@ _LOG_ZERO = -1e30
 
 def logsumexp_by_anchor(grid: Grid, mask: Mask, powers: Sequence[int]) -> Tensor:
     """log Σ e^(power · score) over each anchor's candidates, with a row for each (positive) power."""
-    return _LogSumExp.apply(grid, mask.suited_to(grid), powers, *grid.inputs)
+    return _LogSumExp.apply(grid, mask, powers, *grid.inputs)
 
 
 class _LogSumExp(torch.autograd.Function):
@@ -29,9 +29,8 @@ class _LogSumExp(torch.autograd.Function):
     def forward(ctx: Any, grid: Grid, mask: Mask, powers: Sequence[int], *inputs: Tensor) -> Tensor:
         method = _Direct if max(powers) * grid.score_limit() <= _SAFE_EXPONENT else _Shifted
         running = grid.rows.new_full((len(powers), grid.anchor_count), method.empty)
-        step = grid.fuse(method.tile_sums)
         for tile, scores, _ in grid.sweep():
-            found = step(scores, mask.within(tile), powers, [across for _, across in tile.sides])
+            found = method.tile_sums(scores, mask.within(tile), powers, [across for _, across in tile.sides])
             for (anchors, _), part in zip(tile.sides, found, strict=True):
                 method.merge_(running[:, anchors], part, tile.weight)
         # Autograd frees only saved tensors after backward, and a caller may keep each step's loss.
@@ -45,12 +44,12 @@ class _LogSumExp(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         running, *inputs = ctx.saved_tensors
         grid = replace(ctx.grid, rows=inputs[0], columns=inputs[1])
-        gradients, step = gradient_buffers(inputs, ctx.needs_input_grad[3:]), grid.fuse(ctx.method.tile_gradient)
+        gradients = gradient_buffers(inputs, ctx.needs_input_grad[3:])
         with torch.autocast(upstream.device.type, enabled=False):
             for tile, scores, pull_back in grid.sweep(gradients):
                 weights = upstream * tile.weight if tile.on_diagonal else upstream
                 by_side = [[x[:, at].unsqueeze(1 + across) for x in (weights, running)] for at, across in tile.sides]
-                pull_back(step(scores, ctx.mask.within(tile), ctx.powers, by_side))
+                pull_back(ctx.method.tile_gradient(scores, ctx.mask.within(tile), ctx.powers, by_side))
         grid.kept.clear()
         return (None, None, None, *gradients)
 

@@ -7,7 +7,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from mirepr.pairs.grid import Grid, Tile
+from mirepr.pairs.grid import Tile
 
 # One integer per row and one per column: ids, labels or view numbers.
 Key = tuple[Tensor, Tensor]
@@ -28,13 +28,6 @@ class Mask:
     @property
     def keeps_all(self) -> bool:
         return not (self.skipped_diagonals or self.has_keys)
-
-    def suited_to(self, grid: Grid) -> "Mask":
-        """Fused steps take diagonals as keys, so that one compiled kernel serves every tile."""
-        if not grid.is_fused:
-            return self
-        rows, columns = (torch.arange(len(x), device=x.device, dtype=torch.int32) for x in (grid.rows, grid.columns))
-        return Mask((), [*self.differ, *((rows + offset, columns) for offset in self.skipped_diagonals)], self.agree)
 
     def within(self, tile: Tile) -> "Mask":
         rows, columns = tile.rows, tile.columns

@@ -15,18 +15,12 @@ Pointwise = Callable[..., Tensor]
 
 
 def count_by_anchor(grid: Grid, mask: Mask) -> Tensor:
-    counts, mask, step = grid.rows.new_zeros(grid.anchor_count), mask.suited_to(grid), grid.fuse(_tile_counts)
-    one = counts.new_ones(())
+    counts = grid.rows.new_zeros(grid.anchor_count)
     for tile in grid.tiles:
-        found = step(one.expand(tile.shape), mask.within(tile), [across for _, across in tile.sides])
-        for (anchors, _), part in zip(tile.sides, found, strict=True):
-            counts[anchors].add_(part, alpha=tile.weight)
+        kept = mask.within(tile).fill_(counts.new_ones(tile.shape), 0)
+        for anchors, across in tile.sides:
+            counts[anchors].add_(kept.sum(across), alpha=tile.weight)
     return counts
-
-
-def _tile_counts(ones: Tensor, mask: Mask, dimensions: list[int]) -> list[Tensor]:
-    kept = mask.fill_(ones.clone(), 0)
-    return [kept.sum(across) for across in dimensions]
 
 
 def total(grid: Grid, mask: Mask, function: Pointwise, offset: Tensor | None, *arguments: Tensor) -> Tensor:
@@ -35,7 +29,7 @@ def total(grid: Grid, mask: Mask, function: Pointwise, offset: Tensor | None, *a
     An argument is a scalar, or a vector with one value per anchor.
     """
     inputs = (offset, *arguments, *grid.inputs)
-    return _Total.apply(grid, mask.suited_to(grid), function, len(arguments), torch.is_grad_enabled(), *inputs)
+    return _Total.apply(grid, mask, function, len(arguments), torch.is_grad_enabled(), *inputs)
 
 
 class _Total(torch.autograd.Function):
@@ -51,7 +45,7 @@ class _Total(torch.autograd.Function):
             x if x is None else x.detach().requires_grad_(needed[i]) for i, x in enumerate(inputs[: 1 + arity])
         ]
         wanted = [(x, buffer) for x, buffer in zip(leaves, gradients, strict=False) if buffer is not None]
-        (offset, *arguments), step = leaves, grid.fuse(_tile_total)
+        offset, *arguments = leaves
         by_anchor = any(x.ndim for x in arguments)
 
         result = grid.rows.new_zeros(())
@@ -62,7 +56,7 @@ class _Total(torch.autograd.Function):
                 with torch.set_grad_enabled(any(needed)):
                     scores = scores.detach().requires_grad_(any(needed))
                     by_side = [[x[at].unsqueeze(across) if x.ndim else x for x in arguments] for at, across in sides]
-                    value = step(scores, mask.within(tile), function, offset, by_side)
+                    value = _tile_total(scores, mask.within(tile), function, offset, by_side)
                     value = value * (tile.weight * len(tile.sides) / len(sides))
                 if any(needed):
                     d_scores, *found = torch.autograd.grad(value, [scores, *(x for x, _ in wanted)])

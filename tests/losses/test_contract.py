@@ -249,6 +249,20 @@ def test_it_never_reads_a_value_from_the_device(variant, negatives, key):
     assert make_loss(variant, negatives=negatives, temperature=0.01)(*views, **keys).shape == ()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("options", [{}, {"negatives": "cross", "temperature": 0.01}, {"memory_bank_size": 32}])
+@pytest.mark.parametrize("keys", [{}, {"ids": list(range(20))}, {"labels": [0, 1] * 10}])
+def test_it_never_waits_on_a_gpu(variant, options, keys):
+    loss, views = make_loss(variant, **options), random_views(20, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = [loss(*views, **keys) for _ in range(2)]
+        sum(values).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert views[0].grad.isfinite().all()
+
+
 class LargestTensor(TorchDispatchMode):
     size = 0
 
