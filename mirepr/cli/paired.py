@@ -8,7 +8,7 @@ import typer
 
 from mirepr.cli import table_options as tables
 from mirepr.cli.console import Device, Json, Overwrite, Progress, Seed, in_panel, parse_options, show, working
-from mirepr.cli.reports import show_matches, show_retrieval, show_rows
+from mirepr.cli.reports import match_rows, show_matches, show_retrieval, show_rows
 from mirepr.training.settings import AlignSettings as Defaults
 
 A = Annotated[Path, typer.Argument(help=f"Features: {tables.FORMATS}.")]
@@ -70,7 +70,7 @@ def align(
         found = Index(aligner.embed_b(second.features[rows]), names[rows]).search(
             aligner.embed_a(first.features[shown]), 5
         )
-        show_matches(names[shown], found.ids, aligner.pmi_of_cosine(found.scores), "PMI")
+        show_matches(match_rows(names[shown].tolist(), found, aligner))
     show(
         {name: metrics[name] for name in ("mean_pmi", "best_epoch", "train_seconds") if name in metrics}
         | {"folder": out},

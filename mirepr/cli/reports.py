@@ -1,8 +1,13 @@
 """Retrieval results as tables."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from mirepr.cli.console import print_table
+
+if TYPE_CHECKING:
+    from mirepr.evaluation.index import Matches
+    from mirepr.models.aligner import Aligner
 
 
 def show_retrieval(scores: dict[str, Any], forward: str, backward: str) -> None:
@@ -28,12 +33,25 @@ def show_retrieval(scores: dict[str, Any], forward: str, backward: str) -> None:
     print_table(["", *(f"{title} (95% interval)" for title in directions)], rows)
 
 
-def show_matches(queries: Any, matches: Any, scores: Any, unit: str) -> None:
-    rows = [
-        [query, *(f"{name} ({score:.2f})" for name, score in zip(names, values, strict=True) if name is not None)]
-        for query, names, values in zip(queries, matches.tolist(), scores, strict=True)
+def match_rows(queries: Sequence[Any], found: "Matches", aligner: "Aligner | None") -> list[dict[str, Any]]:
+    """A row for each match, with its PMI if there is a model to give one."""
+    unit, scores = ("pmi", aligner.pmi_of_cosine(found.scores)) if aligner else ("score", found.scores)
+    return [
+        {"query": query, "rank": rank, "match": match, unit: score}
+        for query, matches, values in zip(queries, found.ids.tolist(), scores.tolist(), strict=True)
+        for rank, (match, score) in enumerate(zip(matches, values, strict=True), 1)
+        if match is not None
     ]
-    print_table(["query", f"1 ({unit})", *map(str, range(2, matches.shape[1] + 1))], rows)
+
+
+def show_matches(matches: list[dict[str, Any]]) -> None:
+    """From `match_rows`, with a line for each query."""
+    unit, lines = "pmi" if "pmi" in matches[0] else "score", []
+    for row in matches:
+        if row["rank"] == 1:
+            lines.append([row["query"]])
+        lines[-1].append(f"{row['match']} ({row[unit]:.2f})")
+    print_table(["query", f"1 ({unit.replace('pmi', 'PMI')})", *map(str, range(2, max(map(len, lines))))], lines)
 
 
 def show_rows(rows: list[dict[str, Any]], titles: dict[str, str]) -> None:

@@ -8,12 +8,13 @@ import typer
 
 from mirepr.cli import table_options as tables
 from mirepr.cli.console import Json, Overwrite, in_panel, refuse_to_replace, show, tell, working
-from mirepr.cli.reports import show_matches, show_retrieval
+from mirepr.cli.reports import match_rows, show_matches, show_retrieval
+from mirepr.files import write_csv
 
 if TYPE_CHECKING:
     from mirepr.data.tables import Table
-
-_SHOWN_QUERIES = 10
+    from mirepr.evaluation import Index
+    from mirepr.models.aligner import Aligner
 
 
 def retrieve(
@@ -45,49 +46,62 @@ def retrieve(
         refuse_to_replace(save_index, ".index", overwrite)
         if (out and top is None) or (gallery is None and (model or top is not None)):
             raise ValueError("--out needs --top, and --top and --model need a gallery")
-        from mirepr.data.tables import Table
         from mirepr.evaluation import Index, retrieval
         from mirepr.models.aligner import load_aligner
 
-        saved = Index.load(gallery) if gallery and gallery.suffix == ".index" else None
-        paths = [queries, *([gallery] if gallery and not saved else [])]
-        sides = tables.read_tables(paths, features, id, label, header, decimal)
+        searcher = Index.load(gallery) if gallery and gallery.suffix == ".index" else None
         aligner = load_aligner(model) if model else None
-        if aligner:
-            sides = [replace(table, features=aligner.embed_table(table, side)) for side, table in enumerate(sides)]
-        elif len(sides) == 2 and set(sides[0].names or ()) == set(sides[1].names or ()):
-            sides[1] = replace(sides[1], features=sides[1].features_named(sides[0].names))
-        if saved:
-            if metric not in (None, saved.metric):
-                raise ValueError(f"{gallery} was built for the {saved.metric} metric")
-            has_ids = saved.ids.dtype.kind == "U" or sides[0].ids is not None
-            sides.append(Table(saved.vectors, saved.ids.astype(str) if has_ids else None, source=str(gallery)))
-        options: dict[str, Any] = {"metric": saved.metric if saved else metric or "cosine"}
+        paths = [queries] if gallery is None or searcher else [queries, gallery]
+        sides = _in_one_space(tables.read_tables(paths, features, id, label, header, decimal), aligner)
+        if searcher and metric not in (None, searcher.metric):
+            raise ValueError(f"{gallery} was built for the {searcher.metric} metric")
+        if aligner and metric not in (None, "cosine"):
+            raise ValueError("a model's embeddings are compared by cosine")
+        options: dict[str, Any] = {"metric": searcher.metric if searcher else metric or "cosine"}
+        if searcher:
+            sides.append(_as_gallery(searcher, sides[0], str(gallery)))
+        elif save_index or top is not None:
+            searcher = Index(sides[-1].features, sides[-1].ids, kind=index, **options)  # type: ignore[arg-type]
 
-        if save_index or top is not None:
-            saved = saved or Index(sides[-1].features, sides[-1].ids, kind=index, **options)  # type: ignore[arg-type]
-        if top is None:
+        if searcher and top is not None:
+            results = _best_matches(searcher, sides[0], top, aligner)
+        else:
             options |= {"ks": _numbers(k, "--k"), "matching": _numbers(matching, "--matching"), "index": index}
             results = retrieval(**_by_relevance(sides), **options).as_dict()
-        else:
-            assert saved is not None
-            found = saved.search(sides[0].features, top)
-            scores = aligner.pmi_of_cosine(found.scores) if aligner else found.scores
-            names = list(range(len(scores))) if sides[0].ids is None else sides[0].ids.tolist()
-            results = _listed(names, found.ids.tolist(), scores.tolist(), "pmi" if aligner else "score", out)
-            if saved.kind != "flat":
-                results["index_recall"] = saved.measure_recall(sides[0].features, top)
-        if saved and save_index:
-            saved.save(save_index)
+        if searcher and save_index:
+            searcher.save(save_index)
+        if out:
+            write_csv(out, results.pop("matches"))
+            results["file"] = str(out)
 
-    if json:
-        show(results, as_json=True)
-    elif top is None:
+    if top is None and not json:
         show_retrieval(results, "queries", "gallery as queries")
-    else:
-        shown = slice(_SHOWN_QUERIES if out else None)
-        show_matches(names[shown], found.ids[shown], scores[shown], "PMI" if aligner else "score")
-        show({name: value for name, value in results.items() if name != "matches"}, as_json=False)
+        return
+    if "matches" in results and not json:
+        show_matches(results.pop("matches"))
+    show(results, json)
+
+
+def _in_one_space(sides: list["Table"], aligner: "Aligner | None") -> list["Table"]:
+    if aligner:
+        return [replace(table, features=aligner.embed_table(table, side)) for side, table in enumerate(sides)]
+    names = sides[0].names
+    is_same = set(names or ()) == set(sides[-1].names or ())
+    return [replace(table, features=table.features_named(names)) for table in sides] if is_same else sides
+
+
+def _as_gallery(index: "Index", queries: "Table", source: str) -> "Table":
+    from mirepr.data.tables import Table
+
+    # An index that was given no ids has row numbers for them.
+    has_ids = index.ids.dtype.kind == "U" or queries.ids is not None
+    return Table(index.vectors, index.ids.astype(str) if has_ids else None, source=source)
+
+
+def _best_matches(index: "Index", queries: "Table", k: int, aligner: "Aligner | None") -> dict[str, Any]:
+    names = range(len(queries.features)) if queries.ids is None else queries.ids.tolist()
+    recall = {} if index.kind == "flat" else {"index_recall": index.measure_recall(queries.features, k)}
+    return {"matches": match_rows(names, index.search(queries.features, k), aligner), **recall}
 
 
 def _numbers(text: str, option: str) -> list[int]:
@@ -111,20 +125,3 @@ def _by_relevance(sides: list["Table"]) -> dict[str, Any]:
         raise ValueError("to search one file against itself, say what is relevant with --label or --id")
     tell("row i of the gallery is relevant to query i")
     return arguments
-
-
-def _listed(
-    queries: list[Any], ids: list[list[Any]], scores: list[list[float]], unit: str, out: Path | None
-) -> dict[str, Any]:
-    from mirepr.files import write_csv
-
-    rows = [
-        {"query": query, "rank": rank, "match": match, unit: score}
-        for query, *lists in zip(queries, ids, scores, strict=True)
-        for rank, (match, score) in enumerate(zip(*lists, strict=True), 1)
-        if match is not None
-    ]
-    if out is None:
-        return {"matches": rows}
-    write_csv(out, rows)
-    return {"file": str(out)}

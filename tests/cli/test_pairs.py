@@ -54,7 +54,8 @@ def test_a_saved_index_lists_the_same_matches(kind):
     hits = np.mean([row["query"] == row["match"] for row in first["matches"] if row["rank"] == 1])
     assert hits == pytest.approx(results("retrieve", "a.csv", "b.index")["hit_rate@1"])
 
-    assert "[b]item 0" in mirepr("retrieve", "a.csv", "b.index", "--top", 2, "--out", "top.csv").stdout
+    assert "[b]item 0" in mirepr("retrieve", "a.csv", "b.index", "--top", 2).stdout
+    assert results("retrieve", "a.csv", "b.index", "--top", 2, "--out", "top.csv")["file"] == "top.csv"
     assert len(Path("top.csv").read_text().splitlines()) == 401
     assert "--overwrite" in mirepr("retrieve", "a.csv", "b.index", "--top", 2, "--out", "top.csv").stderr
 
