@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from mirepr.data.paired import read_pairs
+from mirepr.data.paired import PairedData, read_pairs
 from mirepr.files import write_json
+from mirepr.models.aligner import Aligner
 from mirepr.training.fitting import create_trainer, fit, note
-from mirepr.training.ranks import joined_ranks
+from mirepr.training.ranks import Ranks, joined_ranks
 from mirepr.training.run_folder import Run
-from mirepr.training.settings import AlignSettings, split_options
+from mirepr.training.settings import AlignSettings, Runtime, split_options
 from mirepr.training.towers import TowerModule
+
+_SCREENING_EPOCHS = 2
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,26 @@ def audit(
             if not len(held):
                 continue
             note(f"fold {fold + 1} of {folds}", runtime, ranks)
-            validation, train = data.divide(np.setdiff1d(rows, held), [settings.validation], settings.seed + fold)
-            module = TowerModule(data, train, validation, settings)
-            fit(create_trainer(None, settings.epochs, runtime, ranks), module, None)
-            result.pmi[held], result.fold[held] = module.calibrated().pmi(data.a[held], data.b[held]), fold
+            model = _fit_on_likely_pairs(data, np.setdiff1d(rows, held), settings, runtime, ranks)
+            result.pmi[held], result.fold[held] = model.pmi(data.a[held], data.b[held]), fold
         if run:
             run.write_pairs(data, result.pmi, fold=result.fold)
             write_json(run.metrics_file, result.summary())
     return result
+
+
+def _fit_on_likely_pairs(
+    data: PairedData, rows: np.ndarray, settings: AlignSettings, runtime: Runtime, ranks: Ranks
+) -> Aligner:
+    """Towers would learn wrong pairs by heart, so a model too young to have done so screens them out first."""
+    validation, train = data.divide(rows, [settings.validation], settings.seed)
+
+    def fitted(rows: np.ndarray, epochs: int) -> Aligner:
+        module = TowerModule(data, rows, validation, settings)
+        fit(create_trainer(None, epochs, runtime, ranks), module, None)
+        return module.calibrated()
+
+    likely = train[fitted(train, _SCREENING_EPOCHS).pmi(data.a[train], data.b[train]) > 0]
+    # A screen that fails most pairs has learned too little to trust.
+    is_trusted = 2 * len(likely) > len(train) and len(np.unique(data.groups[likely])) > 1
+    return fitted(likely if is_trusted else train, settings.epochs)

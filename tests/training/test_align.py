@@ -140,7 +140,7 @@ def test_an_audit_finds_shuffled_pairs_with_models_that_never_saw_them(tmp_path,
     result = mirepr.audit(a, b, ids=ids, folds=3, out=tmp_path, **SMALL)
     assert roc_auc_score(np.arange(600) < 60, -result.pmi) > 0.95
     assert (result.suspects[:30] < 60).all()
-    assert not any(ids[row] in seen[fold] for row, fold in enumerate(result.fold))
+    assert not any(ids[row] in seen[2 * fold + stage] for row, fold in enumerate(result.fold) for stage in (0, 1))
     assert json.loads((tmp_path / "metrics.json").read_text()) == result.summary()
     assert np.array_equal(mirepr.audit(a, b, ids=ids, folds=3, out=tmp_path, **SMALL).pmi, result.pmi)
-    assert len(seen) == 3
+    assert len(seen) == 6
