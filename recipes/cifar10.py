@@ -11,7 +11,7 @@ import mirepr
 from mirepr.data import load_images
 
 PRESETS = {
-    "cpu": {"encoder": "convnet", "epochs": 10, "batch_size": 256},
+    "cpu": {"encoder": "convnet", "epochs": 8, "batch_size": 256},
     "full": {
         "encoder": "resnet18",
         "epochs": 200,

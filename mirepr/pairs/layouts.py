@@ -88,7 +88,7 @@ class Pairing:
 
     def _pairs(self, joint: AlignedPairs | TiledPairs, marginal: TiledPairs) -> Pairs:
         pairs, bias = Pairs(joint, marginal), self.critic.bias
-        return pairs if bias is None else pairs.shifted(bias.reshape(()).to(marginal.grid.rows.dtype))
+        return pairs if bias is None else pairs.shifted(bias.reshape(()).to(marginal.grid.rows))
 
 
 def _keys(anchors: Rows, candidates: Rows) -> list[Key]:
