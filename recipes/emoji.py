@@ -47,7 +47,7 @@ def draw_matches(
     shown, found = test[chosen], Index(gallery, names[test]).search(queries[chosen], 3)
 
     figure = Figure(figsize=(11, 4.6))
-    figure.suptitle("Held-out emoji, best matched first, with PMI in nats (true name in bold)")
+    figure.suptitle("Held-out emoji from best matched to worst, with PMI in nats (the true name in bold)")
     figure.subplots_adjust(0.01, 0.02, 0.76, 0.9, wspace=3.2, hspace=0.2)
     for axes, row, matches, scores in zip(
         figure.subplots(4, 3).flat, shown, found.ids, model.pmi_of_cosine(found.scores), strict=True

@@ -73,7 +73,7 @@ class Index:
         if self._approximate is None:
             scores, rows = exact_search(self.vectors)(queries, k)
         else:
-            scores, rows = self._approximate.search(queries, k, params=self._search_parameters(k))
+            scores, rows = self._search_approximately(self._approximate, queries, k)
         missing = rows < 0
         ids = self.ids[np.where(missing, 0, rows)]
         return Matches(
@@ -128,13 +128,13 @@ class Index:
             )
         return unit_rows(queries) if self.metric == "cosine" else queries, min(k, len(self.vectors))
 
-    def _search_parameters(self, k: int) -> Any:
-        import faiss
-
+    def _search_approximately(self, index: Any, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        # Set on the index, since faiss.contrib.torch_utils replaces `search` with one that takes no parameters.
         if self.kind == "hnsw":
-            return faiss.SearchParametersHNSW(efSearch=max(k, self.effort or 128))  # type: ignore[call-arg]
-        cells = self.effort or max(8, _cell_count(len(self.vectors)) // 16)
-        return faiss.SearchParametersIVF(nprobe=cells)  # type: ignore[call-arg]
+            index.hnsw.efSearch = max(k, self.effort or 128)
+        else:
+            index.nprobe = self.effort or max(8, index.nlist // 16)
+        return index.search(queries, k)
 
 
 def _cell_count(rows: int) -> int:

@@ -17,6 +17,10 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x
 _ONEDNN_MIN_MULTIPLIES = 2**22
 _SPLIT_SOFTPLUS_MIN_SIZE = 2**13
 
+# glibc gives freed memory back to the system, and faults it in again for every tile, until it has seen one
+# large block freed. This block is never touched, so it costs nothing.
+torch.empty(2**24, dtype=torch.uint8, device="cpu")
+
 
 def inner_products(left: Tensor, right: Tensor) -> Tensor:
     """``left @ right.T``, outside autograd."""

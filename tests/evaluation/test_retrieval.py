@@ -217,3 +217,12 @@ def test_metrics_through_an_index(kind):
     unrelated = retrieval(clustered(1000, 5, 1)[0], clustered(1000, 5, 2)[0], index=kind)
     assert unrelated.median_rank == math.inf
     assert json.loads(json.dumps(unrelated.as_dict(), allow_nan=False))["median_rank"] is None
+
+
+@pytest.mark.parametrize("kind", ["flat", "ivf", "hnsw"])
+def test_an_index_works_after_faiss_is_patched_for_torch(kind):
+    """pytorch-metric-learning does this when it is imported."""
+    import faiss.contrib.torch_utils  # noqa: F401
+
+    gallery = clustered(100, 10, 1)[0]
+    assert Index(gallery, kind=kind).search(gallery, k=1).rows.ravel().tolist() == list(range(100))
