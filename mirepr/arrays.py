@@ -1,5 +1,6 @@
 """Taking in arrays, from callers and from NumPy's files."""
 
+import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -58,6 +59,14 @@ def as_codes(**labelled: tuple[Any, int]) -> list[np.ndarray]:
         raise ValueError(f"{' and '.join(labelled)} must be all text or all numbers")
     codes = np.unique(np.concatenate(arrays), return_inverse=True)[1]
     return np.split(codes, np.cumsum([len(array) for array in arrays[:-1]]))
+
+
+def fingerprint(*arrays: Any) -> str:
+    """A short hash of the arrays' contents."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
 
 
 def row_lengths(features: np.ndarray) -> np.ndarray:

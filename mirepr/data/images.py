@@ -1,12 +1,12 @@
 """A data set of images, whatever it was read from."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from torch import Tensor
 
+from mirepr.arrays import fingerprint
 from mirepr.data.image_files import ImageFiles
 from mirepr.data.splits import TEST_SHARE, hold_out
 
@@ -71,12 +71,14 @@ class ImageData:
 
     def fingerprint(self) -> str:
         """Changes if the images or labels do, and not if they move."""
-        digest = hashlib.sha256()
+        parts: list[Tensor | np.ndarray] = []
         for split in filter(None, (self.train, self.test)):
-            in_memory = isinstance(split.images, Tensor)
-            digest.update(np.ascontiguousarray(split.images).data if in_memory else str(split.images).encode())
-            digest.update(split.labels.tobytes())
-        return digest.hexdigest()[:16]
+            images = split.images
+            parts += [
+                images if isinstance(images, Tensor) else np.frombuffer(str(images).encode(), np.uint8),
+                split.labels,
+            ]
+        return fingerprint(*parts)
 
     def describe(self) -> str:
         test = f" and {len(self.test):,} test" if self.test else ""

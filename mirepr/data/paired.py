@@ -1,13 +1,12 @@
 """Two sets of features whose rows belong together, and ways to divide them."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mirepr.arrays import as_codes, as_features, as_numpy
+from mirepr.arrays import as_codes, as_features, as_numpy, fingerprint
 from mirepr.data.tables import Table, read_table
 
 
@@ -41,10 +40,7 @@ class PairedData:
                 )
 
     def fingerprint(self, *more: np.ndarray) -> str:
-        digest = hashlib.sha256()
-        for array in (self.a, self.b, self.groups, *([] if self.labels is None else [self.labels]), *more):
-            digest.update(np.ascontiguousarray(array).tobytes())
-        return digest.hexdigest()[:16]
+        return fingerprint(self.a, self.b, self.groups, *([] if self.labels is None else [self.labels]), *more)
 
 
 def read_pairs(a: Any, b: Any, ids: Any = None, labels: Any = None) -> PairedData:
