@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mirepr import ConcatCritic, GradientCache, InfoNCELoss, LearnedCosineCritic
 from mirepr.adapters import OpenClipLoss
 from mirepr.pairs import grid
+from mirepr.training.ranks import joined_ranks
 
 # For each case: the loss's options, and its call on three views and a key per row.
 CASES = {
@@ -88,7 +90,6 @@ def check_each_rank_scores_its_own_rows(views, own):
 
 def main():
     sizes = [int(size) for size in sys.argv[1].split(",")]
-    dist.init_process_group("gloo")
     rank = dist.get_rank()
     torch.manual_seed(0)
     views, keys = torch.randn(3, sum(sizes), 5, dtype=torch.float64), torch.arange(sum(sizes)) % 3
@@ -98,9 +99,11 @@ def main():
     check_gradient_cache(views, own)
     check_each_rank_scores_its_own_rows(views, own)
     dist.barrier()
-    dist.destroy_process_group()
-    print("all cases agree")
 
 
 if __name__ == "__main__":
-    main()
+    with joined_ranks("cpu"):
+        main()
+    # A gloo thread that outlives its group can abort the process as Python exits.
+    assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+    print("all cases agree")

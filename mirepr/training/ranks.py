@@ -1,5 +1,6 @@
 """The processes of a run: one, or as many as torchrun started."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+
+# DDP imports this module. If a group exists by then, the module's default arguments keep it alive for good.
+import torch.distributed.nn
 
 from mirepr.hardware import choose_device
 
@@ -56,4 +60,6 @@ def joined_ranks(device_name: str, *, alone: bool = False) -> Iterator[Ranks]:
             else Ranks(device)
         )
     if starts_group:
+        # The group's threads stop only once nothing refers to it, and one that is left can abort Python's exit.
+        gc.collect()
         dist.destroy_process_group()
