@@ -75,6 +75,11 @@ def reference_loss(loss, anchors, *, has_bias=False):
     if name == "DRFC":
         alpha = settings.alpha
         return -(e_p(lambda r: r) - alpha / 2 * e_p(lambda r: r**2) - (1 - alpha) / 2 * e_q(lambda r: r**2))
+    if name == "RPC":
+        squares = settings.beta * e_p(lambda f: f**2) + settings.gamma * e_q(lambda f: f**2)
+        return -(e_p(lambda f: f) - settings.alpha * e_q(lambda f: f) - squares / 2)
+    if name == "DV":
+        return -(e_p(lambda f: f) - log(e_q(exp)))
     assert name == "RJE", f"{name} needs a reference"
     rho = e_q(lambda f: exp(2 * f)) / e_q(exp) ** 2
     if settings.form == "a":

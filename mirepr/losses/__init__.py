@@ -1,7 +1,17 @@
 """The losses as modules, their factory, and the gradient cache."""
 
 from mirepr.losses.base import PairLoss
-from mirepr.losses.catalog import DRFCLoss, InfoNCELoss, JSLoss, PCCLoss, RJELoss, create_loss, list_losses
+from mirepr.losses.catalog import (
+    DRFCLoss,
+    DVLoss,
+    InfoNCELoss,
+    JSLoss,
+    PCCLoss,
+    RJELoss,
+    RPCLoss,
+    create_loss,
+    list_losses,
+)
 from mirepr.losses.gradient_cache import GradientCache
 from mirepr.pairs.critics import BilinearCritic, ConcatCritic, DotCritic, LearnedCosineCritic, SeparableCritic
 
@@ -9,6 +19,7 @@ __all__ = [
     "BilinearCritic",
     "ConcatCritic",
     "DRFCLoss",
+    "DVLoss",
     "DotCritic",
     "GradientCache",
     "InfoNCELoss",
@@ -17,6 +28,7 @@ __all__ = [
     "PCCLoss",
     "PairLoss",
     "RJELoss",
+    "RPCLoss",
     "SeparableCritic",
     "create_loss",
     "list_losses",

@@ -1,11 +1,11 @@
-"""The five losses. `PairLoss` documents the arguments that they share."""
+"""The losses. `PairLoss` documents the arguments that they share."""
 
-import difflib
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Unpack
 
 from mirepr.losses.base import PairLoss, PairOptions
-from mirepr.objectives import DRFC, JS, PCC, RJE, InfoNCE, Objective
+from mirepr.names import look_up
+from mirepr.objectives import DRFC, DV, JS, PCC, RJE, RPC, InfoNCE, Objective
 
 
 class _PlainLoss(PairLoss):
@@ -54,6 +54,12 @@ class JSLoss(_PlainLoss):
     _objective = JS()
 
 
+class DVLoss(_PlainLoss):
+    """Donsker and Varadhan's bound, which MINE maximises, on f = cos / T."""
+
+    _objective = DV()
+
+
 class DRFCLoss(PairLoss):
     """Density-ratio fitting coding, on r = cos / T. It costs O(N·D²), not O(N²·D).
 
@@ -71,6 +77,29 @@ class DRFCLoss(PairLoss):
         **options: Unpack[PairOptions],
     ) -> None:
         super().__init__(DRFC(alpha), temperature, memory_bank_size, gather_distributed, **options)
+
+
+class RPCLoss(PairLoss):
+    """Relative predictive coding, on f = cos / T. Like D-RFC, it costs O(N·D²).
+
+    Args:
+        alpha: The weight of E_Q f.
+        beta: The weight of E_P f² / 2.
+        gamma: The weight of E_Q f² / 2.
+    """
+
+    def __init__(
+        self,
+        temperature: float | None = None,
+        memory_bank_size: int | Sequence[int] = 0,
+        gather_distributed: bool = False,
+        *,
+        alpha: float = RPC.alpha,
+        beta: float = RPC.beta,
+        gamma: float = RPC.gamma,
+        **options: Unpack[PairOptions],
+    ) -> None:
+        super().__init__(RPC(alpha, beta, gamma), temperature, memory_bank_size, gather_distributed, **options)
 
 
 class RJELoss(PairLoss):
@@ -91,10 +120,10 @@ class RJELoss(PairLoss):
         gather_distributed: bool = False,
         *,
         form: Literal["a", "b"] = "a",
-        c: float = 2.0,
-        k: float = 2.0,
-        a: float = 4.0,
-        b: float = 2.0,
+        c: float = RJE.c,
+        k: float = RJE.k,
+        a: float = RJE.a,
+        b: float = RJE.b,
         **options: Unpack[PairOptions],
     ) -> None:
         super().__init__(RJE(form, c, k, a, b), temperature, memory_bank_size, gather_distributed, **options)
@@ -106,6 +135,8 @@ _LOSSES: dict[str, Callable[..., PairLoss]] = {
     "drfc": DRFCLoss,
     "rje": RJELoss,
     "js": JSLoss,
+    "rpc": RPCLoss,
+    "dv": DVLoss,
 }
 _ALIASES = {"cpc": "infonce", "ntxent": "infonce"}
 
@@ -114,7 +145,7 @@ def list_losses() -> list[str]:
     """The names that `create_loss` takes.
 
     >>> list_losses()
-    ['infonce', 'pcc', 'drfc', 'rje', 'js']
+    ['infonce', 'pcc', 'drfc', 'rje', 'js', 'rpc', 'dv']
     """
     return list(_LOSSES)
 
@@ -125,10 +156,4 @@ def create_loss(name: str, **options: Any) -> PairLoss:
     >>> create_loss("D-RFC", temperature=0.05).temperature
     0.05
     """
-    key = str(name).lower().replace("-", "").replace("_", "")
-    key = _ALIASES.get(key, key)
-    if key not in _LOSSES:
-        nearest = difflib.get_close_matches(key, [*_LOSSES, *_ALIASES], n=1, cutoff=0.5)
-        hint = f"did you mean {nearest[0]!r}? " if nearest else ""
-        raise ValueError(f"unknown loss {name!r}; {hint}The losses are {', '.join(_LOSSES)}")
-    return _LOSSES[key](**options)
+    return _LOSSES[look_up(name, _LOSSES, "loss", _ALIASES)](**options)

@@ -1,8 +1,8 @@
 """What every objective provides."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
 
 from torch import Tensor
 
@@ -24,9 +24,20 @@ class Estimate:
     is_lower_bound: bool = False
 
 
-class Objective(Protocol):
+class Objective(ABC):
+    uses_baseline = False  # whether it needs `Pairs.log_baseline`
+
+    @abstractmethod
     def loss(self, pairs: Pairs) -> Tensor:
         """The scalar to minimise."""
 
+    @abstractmethod
     def estimate(self, pairs: Pairs) -> Estimate:
         """The read-out to mutual information."""
+
+    def pmi(self, scores: Tensor) -> Tensor:
+        """The pointwise mutual information that the best critic's scores stand for.
+
+        InfoNCE, DV and RJE leave a constant free, and PCC's scores are log K lower.
+        """
+        return scores

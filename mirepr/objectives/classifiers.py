@@ -1,10 +1,11 @@
-"""Objectives that classify a pair as matching or not: JS and PCC (Tsai et al. 2020)."""
+"""Objectives that classify a pair as matching or not: JS and PCC (Tsai et al. 2020), and SMILE."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from mirepr.objectives.base import Estimate
+from mirepr.objectives import readouts
+from mirepr.objectives.base import Estimate, Objective
 from mirepr.pairs import Number, Pairs, log, softplus
 
 
@@ -13,21 +14,28 @@ def _cross_entropy(pairs: Pairs, negative_weight: Number) -> Tensor:
 
 
 @dataclass(frozen=True)
-class JS:
+class JS(Objective):
     """The two classes weigh alike, so the best f is the pointwise mutual information."""
 
     def loss(self, pairs: Pairs) -> Tensor:
         return _cross_entropy(pairs, 1)
 
     def estimate(self, pairs: Pairs) -> Estimate:
-        # The NWJ bound at f + 1. E_P f alone would read 1/T for a collapsed encoder.
-        (log_mean,) = pairs.marginal.log_mean_exp(1)
-        nwj = 1 + float(pairs.joint.mean()) - float(log_mean.cpu().double().exp())
-        return Estimate(nwj, is_lower_bound=True)
+        return readouts.nwj(pairs)  # E_P f alone would read 1/T for a collapsed encoder
 
 
 @dataclass(frozen=True)
-class PCC:
+class SMILE(JS):
+    """Trained as JS is, and read out with the scores clipped to ±τ under Q (Song and Ermon 2020)."""
+
+    tau: float = 5.0
+
+    def estimate(self, pairs: Pairs) -> Estimate:
+        return readouts.smile(pairs, self.tau)
+
+
+@dataclass(frozen=True)
+class PCC(Objective):
     """Every pair weighs alike, so the best f is the pointwise mutual information less log K."""
 
     def loss(self, pairs: Pairs) -> Tensor:

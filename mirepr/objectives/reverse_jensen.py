@@ -4,7 +4,7 @@ With m = E_Q e^f and ρ = E_Q e^(2f) / m², the theorem gives, for ρ ≤ b < a,
 
     E_P f + log(1/m + a) − a / (1 − √(b/a)) · E_Q softplus(f)  ≤  E_P f − log m.
 
-The paper's printed form (a) differs from this and is NaN; docs/losses.md lists the differences.
+The paper's printed form (a) differs from this and is NaN; docs/reverse-jensen.md lists the differences.
 """
 
 import math
@@ -14,19 +14,19 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from mirepr.objectives.base import Estimate
+from mirepr.objectives.base import Estimate, Objective
 from mirepr.pairs import Pairs, softplus
 
 
 @dataclass(frozen=True)
-class RJE:
+class RJE(Objective):
     """Form "a" takes b = ρ and a = cρ from the batch. Form "b" fixes a and b."""
 
-    form: Literal["a", "b"]
-    c: float
-    k: float
-    a: float
-    b: float
+    form: Literal["a", "b"] = "a"
+    c: float = 2.0
+    k: float = 2.0
+    a: float = 4.0
+    b: float = 2.0
 
     def __post_init__(self) -> None:
         if self.form not in ("a", "b"):

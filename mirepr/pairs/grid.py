@@ -54,6 +54,7 @@ class Grid:
     bound: float | None = None  # on the size of a score, where the critic knows one
     own_rows: Sequence[range] | None = None  # this rank's share; None in a single process
     tile_size: int | None = None
+    link: Callable[[Tensor, Tile], Tensor] | None = None  # maps scores for a read-out, with no gradient
     kept: dict[int, Tensor] = field(default_factory=dict)  # a small batch's scores, by tile
 
     @property
@@ -70,7 +71,7 @@ class Grid:
         """A bound on the size of any score, found without waiting on a device."""
         if self.bound is not None:
             return self.bound
-        if self.scorer is None and self.rows.is_cpu:
+        if self.scorer is None and self.link is None and self.rows.is_cpu:
             longest = [float(side.detach().norm(dim=1).max()) for side in (self.rows, self.columns)]
             return math.prod(longest)
         return math.inf
@@ -119,12 +120,13 @@ class Grid:
                 buffer = buffers[side]
                 buffers[side] = None if buffer is None else buffer[span]
             if self.scorer:
-                yield tile, *_scored_by_module(self.scorer, rows, columns, buffers)
-                continue
-            scores = self.kept[index] if index in self.kept else inner_products(rows, columns)
-            if keep:
-                self.kept[index] = scores
-            yield tile, scores, _inner_product_pullback(tile, rows, columns, buffers)
+                scores, pull_back = _scored_by_module(self.scorer, rows, columns, buffers)
+            else:
+                scores = self.kept[index] if index in self.kept else inner_products(rows, columns)
+                pull_back = _inner_product_pullback(tile, rows, columns, buffers)
+                if keep:
+                    self.kept[index] = scores
+            yield tile, self.link(scores, tile) if self.link else scores, pull_back
 
 
 def gradient_buffers(inputs: Sequence[Any], needed: Sequence[bool]) -> list[Tensor | None]:

@@ -1,6 +1,7 @@
 """What an objective sees: the matching pairs, the other pairs, and means over either."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -88,23 +89,45 @@ class TiledPairs:
             logs = logs.where(self.count_by_anchor.any(), 0)
         return logs.unbind()
 
+    def mean_score(self) -> Tensor:
+        """E score, from the sums of the rows and of the columns where that is the cheaper way."""
+        if not self._has_closed_form:
+            return self.mean()
+        rows, columns = self._sides_with_offset()
+        total = (rows.sum(0) * columns.sum(0)).sum() - sum(x.sum() for x in self._skipped(rows, columns))
+        return total / (len(rows) * self.count_by_anchor)
+
     def mean_square(self) -> Tensor:
         """E score², from two D × D Gram matrices where that is the cheaper way."""
-        grid = self.grid
-        rows, columns = grid.rows, grid.columns
-        if grid.scorer or self.mask.has_keys or min(len(rows), len(columns)) <= rows.shape[1]:
+        if not self._has_closed_form:
             return self.mean(torch.square)
-        if self.offset is not None:
-            rows = torch.cat([rows, self.offset.expand(len(rows), 1)], dim=1)
-            columns = torch.cat([columns, columns.new_ones(len(columns), 1)], dim=1)
+        rows, columns = self._sides_with_offset()
         row_gram = gram(rows)
         total = (row_gram * (row_gram if columns is rows else gram(columns))).sum()
+        total = total - sum(x.square().sum() for x in self._skipped(rows, columns))
+        return total / (len(rows) * self.count_by_anchor)
+
+    @property
+    def _has_closed_form(self) -> bool:
+        grid = self.grid
+        is_tall = min(len(grid.rows), len(grid.columns)) > grid.rows.shape[1]
+        return is_tall and not (grid.scorer or grid.link or self.mask.has_keys)
+
+    def _sides_with_offset(self) -> tuple[Tensor, Tensor]:
+        rows, columns = self.grid.rows, self.grid.columns
+        if self.offset is None:
+            return rows, columns
+        return (
+            torch.cat([rows, self.offset.expand(len(rows), 1)], dim=1),
+            torch.cat([columns, columns.new_ones(len(columns), 1)], dim=1),
+        )
+
+    def _skipped(self, rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
+        """The scores on each diagonal that the mask leaves out."""
         for offset in self.mask.skipped_diagonals:
             row, column = max(0, -offset), max(0, offset)
             length = min(len(rows) - row, len(columns) - column)
-            skipped = grid.score_aligned(rows[row : row + length], columns[column : column + length])
-            total = total - skipped.square().sum()
-        return total / (len(rows) * self.count_by_anchor)
+            yield self.grid.score_aligned(rows[row : row + length], columns[column : column + length])
 
     def _total(self, function: Pointwise, *arguments: Tensor) -> Tensor:
         total = sums.total(self.grid, self.mask, function, self.offset, *arguments)
@@ -125,10 +148,18 @@ class Pairs:
 
     joint: AlignedPairs | TiledPairs
     marginal: TiledPairs
+    log_baseline: Tensor | None = None  # a learned value for each anchor, which some bounds divide by
 
     @property
     def negatives_per_positive(self) -> Number:
         return self.marginal.count / self.joint.count
+
+    @property
+    def positive_by_anchor(self) -> Tensor:
+        """Each anchor's score with its one positive."""
+        if not isinstance(self.joint, AlignedPairs) or self.joint.scores.ndim > 1:
+            raise ValueError("this objective takes two views, with one positive for each anchor")
+        return self.joint.scores.repeat(self.marginal.grid.anchor_count // len(self.joint.scores))
 
     @property
     def has_offset(self) -> bool:
@@ -143,3 +174,12 @@ class Pairs:
     def shifted(self, offset: Tensor) -> Self:
         """The same pairs with `offset` added to every score."""
         return replace(self, joint=self.joint.shifted(offset), marginal=self.marginal.shifted(offset))
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Pairs":
+        """The same pairs, each with `function` of its score less its baseline. For read-outs, not for training."""
+        grid, offset = self.marginal.grid, self.marginal.offset
+        baseline = grid.rows.new_zeros(grid.anchor_count) if self.log_baseline is None else self.log_baseline
+        by_row = (-baseline if offset is None else offset - baseline)[:, None]
+        grid = replace(grid, link=lambda scores, tile: function(scores + by_row[tile.rows]), bound=None)
+        joint = AlignedPairs(function(self.positive_by_anchor - baseline), grid.anchor_count)
+        return Pairs(joint, replace(self.marginal, grid=grid, offset=None))
