@@ -2,6 +2,9 @@
 
 import typer
 
+from mirepr.cli.compare import compare
+from mirepr.cli.disentangle import disentangle
+from mirepr.cli.estimate import estimate
 from mirepr.cli.evaluate import embed, probe
 from mirepr.cli.paired import align, audit
 from mirepr.cli.retrieve import retrieve
@@ -13,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, embed, probe, align, retrieve, audit):
+for command in (train, compare, embed, probe, disentangle, align, retrieve, audit, estimate):
     app.command()(command)
 
 

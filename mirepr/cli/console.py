@@ -14,6 +14,9 @@ import typer
 
 from mirepr.files import printable
 
+LOSS_NAMES = "infonce, pcc, drfc, rje, js, rpc or dv."
+
+Out = Annotated[Path, typer.Option(help="The run's folder.", metavar="DIR")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
 Seed = Annotated[int, typer.Option(help="Of everything random.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
@@ -55,6 +58,11 @@ def tell(message: str) -> None:
 
 def in_panel(panel: str, text: str, default: str | bool = True) -> Any:
     return typer.Option(help=text, rich_help_panel=panel, show_default=default)
+
+
+def more_settings(examples: str) -> Any:
+    text = f"Another setting, such as {examples}. May be repeated."
+    return typer.Option("--set", help=text, metavar="NAME=VALUE", rich_help_panel="Model")
 
 
 def refuse_to_replace(path: Path | None, suffix: str, overwrite: bool) -> None:

@@ -7,29 +7,34 @@ from typing import Annotated, Any
 import typer
 
 from mirepr.cli import table_options as tables
-from mirepr.cli.console import Device, Json, Overwrite, Progress, Seed, in_panel, parse_options, show, working
+from mirepr.cli.console import (
+    LOSS_NAMES,
+    Device,
+    Json,
+    Out,
+    Overwrite,
+    Progress,
+    Seed,
+    in_panel,
+    more_settings,
+    parse_options,
+    show,
+    working,
+)
 from mirepr.cli.reports import match_rows, show_matches, show_retrieval, show_rows
 from mirepr.training.settings import AlignSettings as Defaults
 
 A = Annotated[Path, typer.Argument(help=f"Features: {tables.FORMATS}.")]
 B = Annotated[Path, typer.Argument(help="Features whose rows pair with A's, in order.")]
-Loss = Annotated[str, in_panel("Model", "infonce, pcc, drfc, rje or js.")]
+Loss = Annotated[str, in_panel("Model", LOSS_NAMES)]
 Epochs = Annotated[int, in_panel("Model", "The most to train for. Validation usually stops it sooner.")]
-Options = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        help="Another setting, such as hidden=1024, lr=0.001 or temperature=0.1. May be repeated.",
-        metavar="NAME=VALUE",
-        rich_help_panel="Model",
-    ),
-]
+Options = Annotated[list[str] | None, more_settings("hidden=1024, lr=0.001 or temperature=0.1")]
 
 
 def align(
     a: A,
     b: B,
-    out: Annotated[Path, typer.Option(help="The run's folder.", metavar="DIR")],
+    out: Out,
     test: Annotated[str, typer.Option(help="A share of the rows, or a slice of them such as ::4.")] = "0.2",
     examples: Annotated[int, typer.Option(min=0, help="Test queries to show with their best matches.")] = 3,
     features: tables.Features = None,

@@ -35,6 +35,7 @@ def read_tables(
     label: list[str] | None,
     header: bool | None,
     decimal: str | None,
+    **options: Any,
 ) -> list["Table"]:
     """Reads each file, and says which columns it used."""
     from mirepr.data.tables import read_table
@@ -45,8 +46,8 @@ def read_tables(
             raise ValueError(f"--{name} goes once, or once per file; put commas between the columns of one file")
     tables = []
     for index, path in enumerate(paths):
-        choices = {name: values[index % len(values)] for name, values in given.items() if values}
-        table = read_table(path, header=header, decimal=decimal, **choices)
+        choices: dict[str, Any] = {name: values[index % len(values)] for name, values in given.items() if values}
+        table = read_table(path, header=header, decimal=decimal, **choices, **options)
         tell(f"{path}: {len(table.features):,} rows; {table.used}")
         tables.append(table)
     return tables

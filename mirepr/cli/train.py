@@ -1,15 +1,16 @@
 """mirepr train"""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from mirepr.cli.console import (
+    LOSS_NAMES,
     Data,
     Device,
     Json,
+    Out,
     Overwrite,
     Progress,
     Seed,
@@ -28,11 +29,11 @@ def _pairs(panel: str, example: str) -> Any:
 
 def train(
     context: typer.Context,
-    out: Annotated[Path, typer.Option(help="The run's folder.", metavar="DIR")],
+    out: Out,
     data: Data = None,
     epochs: Annotated[int, typer.Option(help="Passes over the data.")] = Settings.epochs,
     batch_size: Annotated[int, typer.Option(help="Images per step, over all processes.")] = Settings.batch_size,
-    loss: Annotated[str, in_panel("Loss", "infonce, pcc, drfc, rje or js.")] = Settings.loss,
+    loss: Annotated[str, in_panel("Loss", LOSS_NAMES)] = Settings.loss,
     temperature: Annotated[float | None, in_panel("Loss", "T in cos / T.", "the loss's own")] = None,
     loss_option: Annotated[list[str] | None, _pairs("Loss", "form=b or negatives=cross")] = None,
     encoder: Annotated[str, in_panel("Encoder", "Any timm model, or convnet, which suits a CPU.")] = Settings.encoder,
@@ -40,12 +41,15 @@ def train(
     encoder_option: Annotated[list[str] | None, _pairs("Encoder", "drop_path_rate=0.1")] = None,
     image_size: Annotated[int | None, in_panel("Encoder", "Its input's side.", "the images', up to 224")] = None,
     projection_dim: Annotated[int, in_panel("Encoder", "The width that the loss sees.")] = Settings.projection_dim,
+    tc_weight: Annotated[float, in_panel("Encoder", "Of its features' total correlation.")] = Settings.tc_weight,
     chunk_size: Annotated[int | None, in_panel("Encoder", "Cache gradients, encoding this many at a time.")] = None,
-    optimizer: Annotated[str, in_panel("Optimiser", "adamw, sgd, or another of timm's.")] = Settings.optimizer,
+    optimizer: Annotated[str, in_panel("Optimiser", "adamw, muon, sgd, or another of timm's.")] = Settings.optimizer,
     lr: Annotated[float | None, in_panel("Optimiser", "The peak learning rate.", "by optimiser")] = None,
     weight_decay: Annotated[float | None, in_panel("Optimiser", "Not on biases or norms.", "by optimiser")] = None,
     optimizer_option: Annotated[list[str] | None, _pairs("Optimiser", "momentum=0.95")] = None,
     warmup: Annotated[float, in_panel("Optimiser", "The share of steps before the cosine decay.")] = Settings.warmup,
+    views: Annotated[int, in_panel("Views", "Of each image in a step.")] = Settings.views,
+    view_size: Annotated[int | None, in_panel("Views", "Their side.", "the encoder's input's")] = None,
     min_scale: Annotated[float | None, in_panel("Views", "The smallest crop's share of the area.", "by size")] = None,
     color_strength: Annotated[float | None, in_panel("Views", "Of the colour jitter.", "by size")] = None,
     flip: Annotated[bool, in_panel("Views", "Mirror half of them.")] = Settings.flip,
@@ -62,12 +66,16 @@ def train(
     json: Json = False,
 ) -> None:
     """Train an encoder on images, and score it. The same command resumes a run that was stopped."""
-    options = {name: value for name, value in context.params.items() if name != "json"}
     with working():
-        for part in ("loss", "encoder", "optimizer"):
-            options[f"{part}_options"] = parse_options(options.pop(f"{part}_option"))
+        options = read_settings({name: value for name, value in context.params.items() if name != "json"})
         from mirepr.training import pretraining
 
         run = pretraining.train(**options)
     if os.environ.get("RANK", "0") == "0":
         show(run.metrics if json else {**run.metrics, "folder": run.folder}, json)
+
+
+def read_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The command's options as `mirepr.train` takes them."""
+    repeated = {f"{name}s": parse_options(pairs) for name, pairs in given.items() if name.endswith("_option")}
+    return {name: value for name, value in given.items() if not name.endswith("_option")} | repeated

@@ -101,7 +101,7 @@ def _records(text: str, delimiter: str, limit: int | None = None) -> list[tuple[
 
 
 def _find_delimiter(text: str) -> str:
-    sample = text[: 2**20]
+    sample, of_words = text[: 2**20], []
     for delimiter in _DELIMITERS:
         try:
             rows = [row for _, row in _records(sample, delimiter, 30)]
@@ -111,7 +111,9 @@ def _find_delimiter(text: str) -> str:
         width, count = Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (0, 0)
         if width > 1 and 2 * count >= len(rows) and any(map(_is_number, rows[-1])):
             return delimiter
-    return ","
+        if width > 1 and count == len(rows) and delimiter != " ":
+            of_words.append(delimiter)
+    return [*of_words, ","][0]
 
 
 def _table(records: list[tuple[int, list[str]]]) -> tuple[list[int], list[list[str]]]:

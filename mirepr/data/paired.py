@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mirepr.arrays import as_codes, as_features, as_numpy, fingerprint
+from mirepr.data.splits import divide_groups
 from mirepr.data.tables import Table, read_table
 
 
@@ -23,13 +24,7 @@ class PairedData:
         return len(self.a)
 
     def divide(self, rows: np.ndarray, shares: list[float], seed: int) -> list[np.ndarray]:
-        """Random parts of `rows` with about these shares, then the rest. No group is in two parts."""
-        _, group_of_row, sizes = np.unique(self.groups[rows], return_inverse=True, return_counts=True)
-        order = np.random.default_rng(seed).permutation(len(sizes))
-        middles = np.empty(len(sizes))
-        middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / len(rows)
-        part_of_row = np.cumsum(shares).searchsorted(middles)[group_of_row]
-        return [rows[part_of_row == part] for part in range(len(shares) + 1)]
+        return [rows[part] for part in divide_groups(self.groups[rows], shares, seed)]
 
     def require_pairs(self, **parts: np.ndarray) -> None:
         for name, rows in parts.items():
@@ -45,28 +40,28 @@ class PairedData:
 
 def read_pairs(a: Any, b: Any, ids: Any = None, labels: Any = None) -> PairedData:
     """From arrays, tensors, tables or paths. `ids` and `labels` default to the tables' own."""
-    first, second = (_as_table(x, name) for x, name in ((a, "a"), (b, "b")))
+    first, second = (as_table(x, name) for x, name in ((a, "a"), (b, "b")))
     features = [as_features(table.features, table.source) for table in (first, second)]
     rows = len(features[0])
     if rows != len(features[1]):
         raise ValueError(
             f"{first.source} has {rows} rows and {second.source} has {len(features[1])}: they must pair up"
         )
-    ids = _agreed(first, second, "ids") if ids is None else ids
-    labels = _agreed(first, second, "labels") if labels is None else labels
+    ids = agreed_keys(first, second, "ids") if ids is None else ids
+    labels = agreed_keys(first, second, "labels") if labels is None else labels
     groups = np.arange(rows) if ids is None else as_codes(ids=(ids, rows))[0]
     label_codes = None if labels is None else as_codes(labels=(labels, rows))[0]
     names = None if ids is None else as_numpy(ids).reshape(rows).astype(str)
     return PairedData(features[0], features[1], groups, names, label_codes, (first, second))
 
 
-def _as_table(source: Any, name: str) -> Table:
+def as_table(source: Any, name: str, **options: Any) -> Table:
     if isinstance(source, Table):
         return source
-    return read_table(source) if isinstance(source, str | os.PathLike) else Table(source, source=name)
+    return read_table(source, **options) if isinstance(source, str | os.PathLike) else Table(source, source=name)
 
 
-def _agreed(first: Table, second: Table, role: str) -> np.ndarray | None:
+def agreed_keys(first: Table, second: Table, role: str) -> np.ndarray | None:
     mine, theirs = getattr(first, role), getattr(second, role)
     if mine is not None and theirs is not None and (differing := np.flatnonzero(mine != theirs)).size:
         row = differing[0]

@@ -1,7 +1,8 @@
 """Telling what kind of data a path or a name refers to."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,8 @@ def load_images(source: Source = None, *, image_size: int | None = None) -> Imag
     if name == BUILT_IN:
         return load_images(image_size=image_size)
     if name in _DOWNLOADS:
-        return _download(name, image_size)
+        with download_folder(name) as folder:
+            return _read_torchvision(name, folder, image_size, download=True)
     raise FileNotFoundError(f"{source} is not a file, a folder or one of {', '.join([*_DOWNLOADS, BUILT_IN])}")
 
 
@@ -81,11 +83,13 @@ def _read_path(path: Path, image_size: int | None) -> ImageData:
     raise ValueError(f"cannot read {path}: images come as a folder, or as a .zip, .npz or .npy file")
 
 
-def _download(name: str, image_size: int | None) -> ImageData:
+@contextmanager
+def download_folder(name: str) -> Iterator[Path]:
+    """The folder for downloads, held against the other ranks of a run, which would all fetch `name` at once."""
     cache = Path(os.environ.get("MIREPR_DATA") or "~/.cache/mirepr").expanduser()
     cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / f".{name}.lock"):  # the ranks of one run would all download at once
-        return _read_torchvision(name, cache, image_size, download=True)
+    with FileLock(cache / f".{name}.lock"):
+        yield cache
 
 
 def _read_torchvision(name: str, root: Path, image_size: int | None, *, download: bool) -> ImageData:

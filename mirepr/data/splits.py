@@ -1,4 +1,4 @@
-"""Dividing labelled rows."""
+"""Dividing rows, by class or by group."""
 
 import numpy as np
 
@@ -17,3 +17,13 @@ def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     held = np.empty(len(labels), dtype=bool)
     held[by_class] = np.arange(len(labels)) < np.repeat(starts + quotas, sizes)
     return held
+
+
+def divide_groups(groups: np.ndarray, shares: list[float], seed: int) -> list[np.ndarray]:
+    """The rows of random parts with about these shares, then the rest. No group is in two parts."""
+    _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    middles = np.empty(len(sizes))
+    middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / len(groups)
+    part_of_row = np.cumsum(shares).searchsorted(middles)[group_of_row]
+    return [np.flatnonzero(part_of_row == part) for part in range(len(shares) + 1)]

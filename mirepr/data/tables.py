@@ -21,7 +21,7 @@ from mirepr.data.delimited import Sheet, read_sheet, read_text
 Columns = str | int | Sequence[str | int] | None
 
 MAX_TEXT_BYTES = 2**30
-_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ID_NAMES = ("id", "ids")
 _NOT_FEATURES = re.compile(r"(.*[ _])?(id|ids|label|labels)|class|target|split|index|row|unnamed: \d+")
 
@@ -52,6 +52,7 @@ def read_table(
     label: Columns = None,
     header: bool | None = None,
     decimal: str | None = None,
+    categories: bool = False,
 ) -> Table:
     """Read a .csv, .tsv, .npy, .npz, .safetensors or .pt file.
 
@@ -62,6 +63,7 @@ def read_table(
         label: The same for class labels, with no default.
         header: Whether a text file has one, if that should not be worked out.
         decimal: A text file's decimal mark, "." or ",", likewise.
+        categories: Whether text may be a feature: where `features` names it, or where nothing else is one.
 
     In a file of several arrays, `features`, `id` and `label` name arrays.
     """
@@ -70,19 +72,23 @@ def read_table(
     beside = {role: Path(str(x)) for role, x in keys.items() if x and Path(str(x)).suffix and Path(str(x)).is_file()}
     keys = {role: x for role, x in keys.items() if x not in (None, "") and role not in beside}
     with reading(path):
-        if path.suffix.lower() in _TEXT_SUFFIXES:
+        if path.suffix.lower() in TEXT_SUFFIXES:
             if path.stat().st_size > MAX_TEXT_BYTES:
                 raise ValueError(f"text files may have up to {MAX_TEXT_BYTES // 2**30} GB: save it as .npy")
-            table = _from_sheet(read_sheet(path, header=header, decimal=decimal), features, keys, id is None)
+            sheet = read_sheet(path, header=header, decimal=decimal)
+            table = _from_sheet(sheet, features, keys, id is None, categories)
         else:
-            table = _from_arrays(_load_arrays(path), features, keys, id is None)
+            table = _from_arrays(_load_arrays(path), features, keys, id is None, categories)
     for role, file in beside.items():
         values: dict[str, Any] = {role: _read_keys(file, len(table.features))}
         table = replace(table, **values, used=f"{table.used}; {role} from {file}")
     return replace(table, source=str(path))
 
 
-def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids: bool) -> Table:
+def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids: bool, categories: bool) -> Table:
+    def read(column: int) -> np.ndarray:
+        return sheet.keys(column) if categories and not sheet.is_numeric(column) else sheet.numbers(column)
+
     names = sheet.names or [""] * len(sheet.columns)
     if find_ids and (named := [column for column, name in enumerate(names) if name.lower() in _ID_NAMES]):
         keys = {"ids": named[0], **keys}
@@ -96,7 +102,10 @@ def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids:
             and not _NOT_FEATURES.fullmatch(name.lower())
         }
         is_unnamed_index = bool(sheet.names) and not names[0] and all(names[1:])
-        columns = {c: x for c, x in columns.items() if not (_counts_rows(x) or (c == 0 and is_unnamed_index))}
+        columns = {c: x for c, x in columns.items() if not (counts_rows(x) or (c == 0 and is_unnamed_index))}
+        if categories and not columns:  # such as a file of labels
+            columns = {c: read(c) for c in range(len(names)) if c not in key_columns.values()}
+            columns = {c: x for c, x in columns.items() if len(np.unique(x)) < len(x)}
         repeated = [name for name, count in Counter(names[c] for c in columns).items() if name and count > 1]
         if repeated:
             places = [column for column in columns if names[column] == repeated[0]]
@@ -105,9 +114,10 @@ def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids:
                 f"choose by position, as in --label={places[-1]} or --features=0:{places[-1]}"
             )
     else:
-        columns = {c: sheet.numbers(c) for c in _pick(features, names) if c not in key_columns.values()}
+        columns = {c: read(c) for c in _pick(features, names) if c not in key_columns.values()}
     says_total = any(re.fullmatch(r"(grand )?(totals?|sum):?", cells[-1].strip().lower()) for cells in sheet.columns)
-    if says_total and columns and all(np.isclose(x[:-1].sum(), x[-1], rtol=1e-3) for x in columns.values()):
+    numbers = [x for x in columns.values() if x.dtype.kind == "f"]
+    if says_total and numbers and all(np.isclose(x[:-1].sum(), x[-1], rtol=1e-3) for x in numbers):
         raise ValueError(f"row {sheet.lines[-1]} is the total of the others: remove it")
     return _assembled(columns, key_columns, sheet.keys, names)
 
@@ -137,7 +147,7 @@ def _assembled(
     return Table(np.stack(list(columns.values()), axis=1), **keys, names=feature_names, used="; ".join(used))
 
 
-def _counts_rows(values: np.ndarray) -> bool:
+def counts_rows(values: np.ndarray) -> bool:
     return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
@@ -194,7 +204,9 @@ def _load_arrays(path: Path) -> dict[str, np.ndarray]:
     return {str(name): as_numpy(values) for name, values in named.items()}
 
 
-def _from_arrays(arrays: dict[str, np.ndarray], features: Columns, keys: dict[str, Any], find_ids: bool) -> Table:
+def _from_arrays(
+    arrays: dict[str, np.ndarray], features: Columns, keys: dict[str, Any], find_ids: bool, categories: bool
+) -> Table:
     def named(name: Any) -> np.ndarray:
         if name not in arrays:
             raise ValueError(f"it has no array {name!r} among {', '.join(arrays)}")
@@ -202,7 +214,7 @@ def _from_arrays(arrays: dict[str, np.ndarray], features: Columns, keys: dict[st
 
     matrices = [name for name, x in arrays.items() if x.ndim == 2 and name not in keys.values()]
     if len(arrays) == 1 and str(features) not in arrays and (features is not None or keys):
-        values = _checked_matrix(*arrays.values())
+        values = _checked_matrix(next(iter(arrays.values())), categories)
         names = [""] * values.shape[1]
         key_columns = {role: _pick_one(choice, names) for role, choice in keys.items()}
         columns = {
@@ -217,7 +229,7 @@ def _from_arrays(arrays: dict[str, np.ndarray], features: Columns, keys: dict[st
         )
 
     name = str(features) if features is not None else [*matrices, *arrays][0]
-    values = _checked_matrix(named(name))
+    values = _checked_matrix(named(name), categories)
     if find_ids and (found := [key for key in arrays if key.lower() in _ID_NAMES and key != name]):
         keys = {"ids": found[0], **keys}
     read: dict[str, Any] = {role: _as_keys(named(key), len(values)) for role, key in keys.items()}
@@ -228,8 +240,10 @@ def _from_arrays(arrays: dict[str, np.ndarray], features: Columns, keys: dict[st
     return Table(values, **read, used="; ".join(used))
 
 
-def _checked_matrix(values: np.ndarray) -> np.ndarray:
+def _checked_matrix(values: np.ndarray, categories: bool) -> np.ndarray:
     matrix = values[:, None] if values.ndim == 1 else values
+    if categories and matrix.ndim == 2 and matrix.dtype.kind in "US":
+        return matrix
     if matrix.ndim != 2 or matrix.size == 0 or matrix.dtype.kind not in "buif":
         raise ValueError(
             f"features must be numbers of shape (rows, columns), got {values.dtype} of shape {values.shape}"
@@ -254,7 +268,7 @@ def _as_keys(values: np.ndarray, rows: int) -> np.ndarray:
 
 def _read_keys(path: Path, rows: int) -> np.ndarray:
     with reading(path):
-        if path.suffix.lower() in _TEXT_SUFFIXES:
+        if path.suffix.lower() in TEXT_SUFFIXES:
             lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
             return _as_keys(np.array(lines), rows)
         arrays = _load_arrays(path)

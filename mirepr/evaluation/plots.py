@@ -1,9 +1,11 @@
 """Plots, drawn without pyplot so that they need no display and leave the caller's figures alone."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mirepr.files import atomic_write
 
@@ -18,5 +20,31 @@ def plot_curves(history: list[dict[str, float]], labels: dict[str, str], title: 
         axes.set(xlabel="epoch", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+    save_figure(figure, path)
+
+
+def plot_comparison(results: dict[str, dict[str, Any]], labels: dict[str, str], path: Path) -> None:
+    """One panel for each of `labels`' keys, with each loss's seeds, mean and SD."""
+    figure = Figure(figsize=(1 + 3.2 * len(labels), 1.2 + 0.4 * len(results)), layout="constrained")
+    figure.suptitle("Mean ± SD, and each seed")
+    for axes, (key, label) in zip(figure.subplots(1, len(labels), sharey=True), labels.items(), strict=True):
+        for row, measure in enumerate(each[key] for each in results.values()):
+            axes.errorbar(measure["mean"], row, xerr=measure["sd"], fmt="o", color="C0", capsize=3)
+            axes.plot(measure["values"], [row + 0.25] * len(measure["values"]), "|", color="gray")
+        axes.set_yticks(range(len(results)), list(results), parse_math=False)
+        axes.set(xlabel=label, ylim=(len(results) - 0.4, -0.5))
+        axes.grid(alpha=0.3)
+        axes.locator_params("x", nbins=5)
+        if key.endswith("_top1"):
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+        else:
+            axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+    save_figure(figure, path)
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str] | None) -> Figure:
+    """In the format of the path's suffix, if there is a path."""
+    if path is not None:
+        with atomic_write(path) as file:
+            figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=120)
+    return figure

@@ -8,13 +8,16 @@ import torch
 from torch import nn
 
 from mirepr.models.convnet import CONVNET, ConvNet
+from mirepr.models.momentnet import MOMENTNET, MomentNet
+
+_OWN = {CONVNET: ConvNet, MOMENTNET: MomentNet}
 
 
 def build_backbone(recipe: dict[str, Any], *, download: bool) -> nn.Module:
     """The model with no classifier, for `create_encoder`'s arguments."""
     name, image_size = recipe["name"], recipe["image_size"]
     options = {"num_classes": 0, "in_chans": recipe["in_channels"], **recipe["options"]}
-    if image_size is None or name == CONVNET:
+    if image_size is None or name in _OWN:
         return _create(name, pretrained=download, **options)
 
     stock = _stock(name, **options)
@@ -42,10 +45,10 @@ def _stock(name: str, **options: Any) -> Any:
 
 
 def _create(name: str, *, pretrained: bool = False, **options: Any) -> Any:
-    if name == CONVNET and not pretrained:
-        return ConvNet(**options)
-    if ":" not in name and name != CONVNET and not timm.is_model(name):
-        nearest = difflib.get_close_matches(name.lower(), [*timm.list_models(), CONVNET], n=3)
+    if name in _OWN and not pretrained:
+        return _OWN[name](**options)
+    if ":" not in name and name not in _OWN and not timm.is_model(name):
+        nearest = difflib.get_close_matches(name.lower(), [*timm.list_models(), *_OWN], n=3)
         hint = f"did you mean {' or '.join(map(repr, nearest))}?" if nearest else "see timm.list_models()"
         raise ValueError(f"unknown encoder {name!r}; {hint}")
     if pretrained and ":" not in name and not timm.is_model_pretrained(name.split(".")[0]):

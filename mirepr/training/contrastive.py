@@ -1,4 +1,4 @@
-"""The Lightning module that trains an encoder on two views of each image."""
+"""The Lightning module that trains an encoder on several views of each image."""
 
 import math
 from typing import Any
@@ -11,9 +11,25 @@ from torch import Tensor, nn
 from mirepr.losses import create_loss
 from mirepr.losses.gradient_cache import encode_in_chunks
 from mirepr.models.encoder import Encoder
+from mirepr.regularizers import TotalCorrelationLoss
 from mirepr.training.epochs import EpochModule
 from mirepr.training.settings import Settings
 from mirepr.training.views import ViewBatches
+
+# The learning rate at a batch of 128, its power of the batch size, and the other defaults.
+_OPTIMIZERS: dict[str, tuple[float, int, dict[str, Any]]] = {
+    "adamw": (2e-3, 0, {"weight_decay": 0.05}),
+    "muon": (2e-2, 0, {"weight_decay": 0.05, "momentum": 0.9}),
+    "sgd": (0.06, 1, {"weight_decay": 5e-4}),
+}
+
+
+class _WithFeatures(nn.Sequential):
+    """The head's output, then the encoder's, as one tensor for the gradient cache to hold."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self[0](images)
+        return torch.cat([self[1](features), features], dim=1)
 
 
 class ContrastiveModule(EpochModule):
@@ -24,9 +40,11 @@ class ContrastiveModule(EpochModule):
         self.settings = settings
         width = encoder.num_features
         head = SimCLRProjectionHead(width, min(max(width, 256), 2048), settings.projection_dim)
-        self.network = nn.Sequential(encoder, head).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = (_WithFeatures if settings.tc_weight else nn.Sequential)(encoder, head)
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         options = {"temperature": settings.temperature, "gather_distributed": True, **settings.loss_options}
         self.loss = create_loss(settings.loss, **options)
+        self.total_correlation = TotalCorrelationLoss(gather_distributed=True)
         self._optimizer_arguments = _optimizer_arguments(settings, batches.batch_size)
         self.configure_optimizers()  # a mistake in its options should show before a folder is touched
 
@@ -34,35 +52,37 @@ class ContrastiveModule(EpochModule):
         return timm.optim.create_optimizer_v2(self.network, self.settings.optimizer, **self._optimizer_arguments)
 
     def on_train_batch_start(self, batch: Tensor, index: int) -> None:
-        steps, step = self.settings.epochs * len(self.batches), len(self.history) * len(self.batches) + index
+        steps, step = self.settings.epochs * len(self.batches), self.step_number(index)
         warmup = round(self.settings.warmup * steps)
         decay = (1 + math.cos(math.pi * (step - warmup) / max(1, steps - warmup))) / 2
         self._lr = self._optimizer_arguments["lr"] * ((step + 1) / warmup if step < warmup else decay)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self._lr
+        self.set_learning_rate(self._lr)
 
     def batch_loss(self, views: Tensor, index: int) -> Tensor:
         views = views.contiguous(memory_format=torch.channels_last)
         chunk_size = self.settings.chunk_size
-        projected = encode_in_chunks([self.network], [views], chunk_size)[0] if chunk_size else self.network(views)
-        first, second = projected.chunk(2)
+        outputs = encode_in_chunks([self.network], [views], chunk_size)[0] if chunk_size else self.network(views)
+        width = self.settings.projection_dim
+        projected = outputs[:, :width].chunk(self.settings.views)
         if index == len(self.batches) - 1:
-            self._mi = self.loss.estimate(first, second).mi
-        return self.loss(first, second)
+            self._mi = self.loss.estimate(*projected[:2]).mi
+        if not self.settings.tc_weight:
+            return self.loss(*projected)
+        # One view only, since the penalty takes its rows to be independent.
+        self._tc = self.total_correlation(outputs[: len(projected[0]), width:])
+        return self.loss(*projected) + self.settings.tc_weight * self._tc
 
     def epoch_results(self) -> dict[str, float]:
-        return {"mi": self._mi, "lr": self._lr}
+        penalty = {"total_correlation": float(self._tc.detach())} if self.settings.tc_weight else {}
+        return {"mi": self._mi, **penalty, "lr": self._lr}
 
 
 def _optimizer_arguments(settings: Settings, batch_size: int) -> dict[str, Any]:
     name = settings.optimizer.lower()
     if name not in timm.optim.list_optimizers():
-        raise ValueError(f"unknown optimizer {name!r}; use adamw, sgd or another of timm.optim.list_optimizers()")
-    lr, weight_decay = {"adamw": (2e-3, 0.05), "sgd": (0.06 * batch_size / 128, 5e-4)}.get(name, (None, 0.0))
-    if lr is None and settings.lr is None:
+        raise ValueError(f"unknown optimizer {name!r}; use adamw, muon, sgd or another of timm.optim.list_optimizers()")
+    if name not in _OPTIMIZERS and settings.lr is None:
         raise ValueError(f"the {name} optimizer has no default learning rate here, so it needs lr")
-    return {
-        "lr": lr if settings.lr is None else settings.lr,
-        "weight_decay": weight_decay if settings.weight_decay is None else settings.weight_decay,
-        **settings.optimizer_options,
-    }
+    lr, power, defaults = _OPTIMIZERS.get(name, (0.0, 0, {}))
+    given = {key: value for key in ("lr", "weight_decay") if (value := getattr(settings, key)) is not None}
+    return {"lr": lr * (batch_size / 128) ** power, **defaults, **given, **settings.optimizer_options}

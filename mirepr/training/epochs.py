@@ -36,6 +36,14 @@ class EpochModule(pl.LightningModule):
     def epoch_results(self) -> dict[str, float]:
         raise NotImplementedError
 
+    def step_number(self, index: int) -> int:
+        """Of this epoch's batch `index`, from the start of the run."""
+        return len(self.history) * len(self.batches) + index
+
+    def set_learning_rate(self, rate: float) -> None:
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+
     def train_dataloader(self) -> "_CurrentEpoch":
         return _CurrentEpoch(self)
 

@@ -64,7 +64,8 @@ def carry_out(
         fit(trainer, module, run.checkpoint_file)
         if ranks.is_writer:
             write_csv(run.log_file, module.history)
-            plot_curves(module.history, curves, f"{run.folder.resolve().name} ({settings['loss']})", run.curves_file)
+            title = run.folder.resolve().name + (f" ({settings['loss']})" if "loss" in settings else "")
+            plot_curves(module.history, curves, title, run.curves_file)
             write_json(run.metrics_file, {**finish(), **module.summary()})
 
 

@@ -34,43 +34,44 @@ def train(data: Source = None, *, out: str | os.PathLike[str], overwrite: bool =
     """
     (settings, runtime), run = split_options(Settings, options), Run(out)
     with joined_ranks(runtime.device) as ranks:
-        # Everything that can reject a setting comes before the folder is touched.
-        images = _read_images(data, settings)
-        encoder = _initial_encoder(images, settings)
-        module = ContrastiveModule(encoder, ViewBatches(images, settings, ranks, runtime.workers), settings)
-        if runtime.compile:
-            module.network.compile()
-
-        def finish() -> dict[str, Any]:
-            encoder.save(run.encoder_file)
-            note(
-                "scoring the encoder" if images.can_be_probed else "there are no labels to score it by", runtime, ranks
-            )
-            scores = _score(encoder, images, settings, runtime, ranks) if images.can_be_probed else {}
-            return {
-                **scores,
-                "train_images": len(images.train),
-                "test_images": len(images.test.labelled()) if images.test else 0,
-            }
-
-        stored = {**settings.as_json(), "data_fingerprint": images.fingerprint()}
-        summary, source = images.describe(), describe_source(data)
-        carry_out(
-            run,
-            module,
-            runtime,
-            ranks,
-            stored,
-            finish,
-            summary=summary,
-            curves=_CURVES,
-            overwrite=overwrite,
-            data=source,
-        )
+        images = read_images(data, settings)
+        train_on(images, describe_source(data), run, settings, runtime, ranks, overwrite=overwrite)
     return run
 
 
-def _read_images(data: Source, settings: Settings) -> ImageData:
+def train_on(
+    images: ImageData,
+    source: str | None,
+    run: Run,
+    settings: Settings,
+    runtime: Runtime,
+    ranks: Ranks,
+    *,
+    overwrite: bool,
+) -> None:
+    # Everything that can reject a setting comes before the folder is touched.
+    encoder = _initial_encoder(images, settings)
+    module = ContrastiveModule(encoder, ViewBatches(images, settings, ranks, runtime.workers), settings)
+    if settings.view_size and encoder.backbone.pretrained_cfg.get("fixed_input_size"):
+        raise ValueError(f"{settings.encoder} takes images of one size only, so it cannot have a view_size")
+    if runtime.compile:
+        module.network.compile()
+
+    def finish() -> dict[str, Any]:
+        encoder.save(run.encoder_file)
+        note("scoring the encoder" if images.can_be_probed else "there are no labels to score it by", runtime, ranks)
+        scores = _score(encoder, images, settings, runtime, ranks) if images.can_be_probed else {}
+        test_images = len(images.test.labelled()) if images.test else 0
+        return {**scores, "train_images": len(images.train), "test_images": test_images}
+
+    stored = {**settings.as_json(), "data_fingerprint": images.fingerprint()}
+    summary = images.describe()
+    carry_out(
+        run, module, runtime, ranks, stored, finish, summary=summary, curves=_CURVES, overwrite=overwrite, data=source
+    )
+
+
+def read_images(data: Source, settings: Settings) -> ImageData:
     size = settings.image_size
     if size is None and settings.pretrained:
         size = native_image_size(settings.encoder)

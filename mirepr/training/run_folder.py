@@ -31,6 +31,8 @@ class Run:
         self.encoder_file = model_file(self.folder, "encoder")
         self.aligner_file = model_file(self.folder, "aligner")
         self.pairs_file = self.folder / "pairs.csv"
+        self.selectivity_file = self.folder / "selectivity.png"
+        self.information_file = self.folder / "information.png"
         self.tensorboard_folder = self.folder / "tensorboard"
         self.metrics_file = self.folder / "metrics.json"  # written last, so it marks a finished run
 
@@ -91,8 +93,9 @@ class Run:
 
     def _results(self) -> list[Path]:
         models = (self.checkpoint_file, self.encoder_file, self.aligner_file)
-        records = (self.log_file, self.curves_file, self.pairs_file, self.tensorboard_folder)
-        return [path for path in (self.metrics_file, *models, *records) if path.exists()]
+        records = (self.log_file, self.pairs_file, self.tensorboard_folder)
+        plots = (self.curves_file, self.selectivity_file, self.information_file)
+        return [path for path in (self.metrics_file, *models, *records, *plots) if path.exists()]
 
     def _description(self) -> dict[str, Any]:
         try:

@@ -6,6 +6,8 @@ import math
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
+COMPARED_LOSSES = ("infonce", "pcc", "drfc", "rje", "js")
+
 
 @dataclass(frozen=True)
 class _Stored:
@@ -37,12 +39,15 @@ class Settings(_Stored):
         encoder: A timm model. `pretrained` and `encoder_options` go to `create_encoder`.
         image_size: The encoder's input. The default is the images' own size, up to 224, or the size that
             pretrained weights expect.
+        views: Random views of each image in a step. Every two of them are a positive pair.
+        view_size: Their side, if not `image_size`. Crops cover part of an image, so half its side loses little.
+        tc_weight: Of `TotalCorrelationLoss` on the encoder's features.
         projection_dim: The width of the head's output, which the loss sees.
-        batch_size: Images per step, over all ranks together. Each gives two views.
+        batch_size: Images per step, over all ranks together.
         chunk_size: If set, gradients are cached, and this many images go through the encoder at a time.
         optimizer: A name from `timm.optim.list_optimizers`. `optimizer_options` go to its constructor.
-        lr: The peak learning rate. "adamw" defaults to 0.002, and "sgd" to 0.06 for each 128 images.
-        weight_decay: "adamw" defaults to 0.05, and "sgd" to 0.0005. Biases and norms have none.
+        lr: The peak learning rate. "adamw" defaults to 0.002, "muon" to 0.02, and "sgd" to 0.06 for each 128 images.
+        weight_decay: "adamw" and "muon" default to 0.05, and "sgd" to 0.0005. Biases and norms have none.
         warmup: The share of the steps over which the rate rises. A cosine decay follows.
         min_scale: The smallest crop's share of the area: 0.2 for images in memory, 0.08 from disk.
         color_strength: Of the colour jitter: 0.5 for images in memory, 1 from disk.
@@ -58,6 +63,9 @@ class Settings(_Stored):
     pretrained: bool = False
     encoder_options: dict[str, Any] = field(default_factory=dict)
     image_size: int | None = None
+    views: int = 2
+    view_size: int | None = None
+    tc_weight: float = 0.0
     projection_dim: int = 128
     epochs: int = 100
     batch_size: int = 256
@@ -75,8 +83,8 @@ class Settings(_Stored):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        self._check_whole(epochs=1, batch_size=2, chunk_size=2, projection_dim=1, seed=0)
-        self._check_below(lr=math.inf, weight_decay=math.inf, warmup=1)
+        self._check_whole(epochs=1, batch_size=2, chunk_size=2, projection_dim=1, views=2, view_size=1, seed=0)
+        self._check_below(lr=math.inf, weight_decay=math.inf, tc_weight=math.inf, warmup=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +120,44 @@ class AlignSettings(_Stored):
     def __post_init__(self) -> None:
         self._check_whole(hidden=1, depth=0, dim=1, epochs=1, patience=1, batch_size=2, seed=0)
         self._check_below(lr=math.inf, weight_decay=math.inf, noise=math.inf, dropout=1, validation=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DisentangleSettings(_Stored):
+    """What decides the result of `disentangle`.
+
+    Attributes:
+        latents: The most that the encoder may use. It switches off those that it does not need.
+        tc_weight: As in `InfoMaxTCLoss`, with `smoothness_weight`, `tc_budget` and `smoothness_budget`.
+        lower_bound: On I(X;Y): "batch", or "js" for `MarginalLowerBound`.
+        ramp: The share of the steps over which the TC term is brought in.
+        shift: As in `AffineWarp`, with `rotation`, `stretch` and `noise`.
+    """
+
+    latents: int = 6
+    image_size: int = 32
+    epochs: int = 10
+    steps_per_epoch: int = 250
+    batch_size: int = 128
+    lr: float = 3e-3
+    tc_weight: float = 0.6
+    smoothness_weight: float = 1.0
+    tc_budget: float | None = None
+    smoothness_budget: float | None = None
+    lower_bound: str = "batch"
+    ramp: float = 0.2
+    shift: float = 0.06
+    rotation: float = 0.5
+    stretch: float = 0.01
+    noise: float = 0.1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._check_whole(latents=2, image_size=8, epochs=1, steps_per_epoch=1, batch_size=2, seed=0)
+        weights = ("lr", "tc_weight", "smoothness_weight", "tc_budget", "smoothness_budget")
+        self._check_below(ramp=1, **dict.fromkeys((*weights, "shift", "rotation", "stretch", "noise"), math.inf))
+        if self.lower_bound not in ("batch", "js"):
+            raise ValueError(f'lower_bound must be "batch" or "js", got {self.lower_bound!r}')
 
 
 @dataclass(frozen=True, kw_only=True)

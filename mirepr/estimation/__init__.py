@@ -1,0 +1,1 @@
+"""Estimating mutual information from samples."""

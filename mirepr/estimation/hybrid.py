@@ -1,0 +1,129 @@
+"""The default for continuous data: a Gaussian critic, and a small network that learns what it misses."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor, nn
+
+from mirepr.estimation.canonical import below_one, canonical_directions, gaussian_features
+from mirepr.estimation.crossfit import Fitted, train_until_no_gain
+from mirepr.estimation.samples import Sample, Views
+from mirepr.objectives import Estimate, InfoNCE, readouts
+from mirepr.pairs import Pairs
+from mirepr.pairs.critics import DotCritic
+from mirepr.pairs.layouts import Pairing
+from mirepr.pairs.rows import Rows
+
+# A critic as two sets of rows, whose inner products are its scores.
+Features = Callable[[Views, Views], tuple[Tensor, Tensor]]
+
+_RIDGES = (0, 0.3, 10)
+_MOST_DIRECTIONS = 512
+# What a further direction, or a network, must add to the log-likelihood of the validation rows.
+_EVIDENCE = 2.0
+# Scores made of larger terms than this lose their meaning in the float32 that the network trains in.
+_LARGEST_TERM = 1e5
+
+
+def fit_hybrid(train: Sample, validation: Sample, *, steps: int) -> Fitted:
+    def on_validation(features: Features) -> float:
+        return float(InfoNCE().loss(_pairs(*features(validation.x, validation.y), validation.ids))) * len(validation)
+
+    views: list[Callable[[Views], Tensor]] = [lambda side: side.scores, lambda side: side.linear]
+    if train.x.indicators.numel() or train.y.indicators.numel():
+        views.append(lambda side: side.with_indicators)
+    critic = min((_fit_gaussian(train, validation, view) for view in views), key=on_validation)
+    if max(side.abs().max() for side in critic(train.x, train.y)) < _LARGEST_TERM:
+        extended = _add_network(critic, train, validation, steps)
+        critic = extended if on_validation(extended) + _EVIDENCE < on_validation(critic) else critic
+    return _calibrated(critic, validation)
+
+
+def _pairs(left: Tensor, right: Tensor, ids: Tensor | None) -> Pairs:
+    return Pairing(DotCritic()).between(Rows(left, ids), Rows(right, ids))
+
+
+def _fit_gaussian(train: Sample, validation: Sample, view: Callable[[Views], Tensor]) -> Features:
+    """Directions come from the training rows. Their number and correlations come from the validation rows."""
+
+    class Choice(NamedTuple):
+        evidence: float
+        features: Features
+
+    def choice(to_x: Callable[[Tensor], Tensor], to_y: Callable[[Tensor], Tensor], _: Tensor) -> Choice:
+        u, v = to_x(view(validation.x)), to_y(view(validation.y))
+        u_scale, v_scale = (z.square().mean(0).sqrt().clamp_min(1e-6) for z in (u, v))
+        correlations = below_one((u * v).mean(0) / (u_scale * v_scale))
+        gains = -len(u) / 2 * (1 - correlations.square()).log() - _EVIDENCE
+        evidence, count = torch.cat([gains.new_zeros(1), gains.cumsum(0)]).max(0)
+
+        def features(x: Views, y: Views) -> tuple[Tensor, Tensor]:
+            u, v = to_x(view(x)) / u_scale, to_y(view(y)) / v_scale
+            return gaussian_features(u[:, :count], v[:, :count], correlations[:count])
+
+        return Choice(float(evidence), features)
+
+    x, y = view(train.x), view(train.y)
+    if not (x.std(0).any() and y.std(0).any()):
+        return lambda x, y: (x.scores[:, :1] * 0, y.scores[:, :1] * 0)
+    found = canonical_directions(x, y, ridges=_RIDGES, most=_MOST_DIRECTIONS)
+    return max((choice(*each) for each in found), key=lambda each: each.evidence).features
+
+
+class _Residual(nn.Module):
+    """A given critic's score, rescaled, plus g(x)·h(y), which starts at zero."""
+
+    def __init__(self, x_features: int, y_features: int, hidden: int = 64, out: int = 16) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(
+            nn.Sequential(nn.Linear(n, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, out))
+            for n in (x_features, y_features)
+        )
+        self.gain = nn.Parameter(torch.zeros(out))
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def features(self, x: Tensor, y: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        g, h = self.towers[0](x) * (10 * self.gain), self.towers[1](y)
+        return torch.cat([left * self.scale, g], dim=1), torch.cat([right, h], dim=1)
+
+    def forward(self, x: Tensor, y: Tensor, left: Tensor, right: Tensor, ids: Tensor | None) -> Tensor:
+        return InfoNCE().loss(_pairs(*self.features(x, y, left, right), ids))
+
+
+def _network_input(side: Views) -> Tensor:
+    # A row's length is slow for an MLP to build, and a shared scale is a common kind of dependence.
+    length = (side.scores.square().mean(1) + 0.1).log() * math.sqrt(side.scores.shape[1] / 2)
+    return torch.column_stack([side.with_indicators, length]).float()
+
+
+def _add_network(critic: Features, train: Sample, validation: Sample, steps: int) -> Features:
+    def columns(rows: Sample) -> list[Tensor | None]:
+        return [_network_input(rows.x), _network_input(rows.y), *(z.float() for z in critic(rows.x, rows.y)), rows.ids]
+
+    network = _Residual(*(_network_input(side).shape[1] for side in (validation.x, validation.y)))
+    train_until_no_gain(network, columns, train, validation, steps)
+    return lambda x, y: network.features(_network_input(x), _network_input(y), *critic(x, y))
+
+
+def _calibrated(critic: Features, validation: Sample) -> Fitted:
+    left, right = critic(validation.x, validation.y)
+
+    def misfit(log_scale: float) -> float:
+        # The prior holds the scale near 1 where every pair is told apart, and the rows say nothing.
+        loss = InfoNCE().loss(_pairs(left * math.exp(log_scale), right, validation.ids))
+        return float(loss) * len(validation) + (log_scale / 0.5) ** 2 / 2
+
+    scale = math.exp(minimize_scalar(misfit, bounds=(-4, 1), options={"xatol": 0.02}).x)
+
+    def pairs(rows: Sample) -> Pairs:
+        left, right = critic(rows.x, rows.y)
+        return _pairs(left * scale, right, rows.ids)
+
+    def estimate(rows: Sample) -> Estimate:
+        return readouts.calibrated(pairs(rows))
+
+    offset = estimate(validation).mi - float(pairs(validation).joint.mean())
+    return Fitted(lambda x, y: torch.linalg.vecdot(*critic(x, y)) * scale + offset, estimate)

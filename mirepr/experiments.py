@@ -1,0 +1,35 @@
+"""What the recipes and benchmarks share: results that are kept on disk, and tables of them."""
+
+import json
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mirepr.files import write_json
+
+
+def remembered(folder: Path, compute: Callable[..., Any], **settings: Any) -> Any:
+    """``compute(**settings)``, from a file in `folder` if it was computed before."""
+    from mirepr.arrays import fingerprint
+
+    description = json.dumps(settings, sort_keys=True, default=str)
+    path = folder / f"{fingerprint(bytearray(description.encode()))}.json"
+    if not path.exists():
+        write_json(path, {"settings": json.loads(description), "result": compute(**settings)})
+    return json.loads(path.read_bytes())["result"]
+
+
+def mean_and_sd(values: Sequence[float], digits: int = 1, scale: float = 1) -> str:
+    """
+    >>> mean_and_sd([0.5, 0.6, 0.7], scale=100), mean_and_sd([2])
+    ('60.0 ± 10.0', '2.0')
+    """
+    parts = [statistics.mean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
+    return " ± ".join(f"{scale * part:.{digits}f}" for part in parts)
+
+
+def print_markdown(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
