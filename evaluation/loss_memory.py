@@ -14,9 +14,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from reporting import describe_hardware, print_table
+from reporting import describe_hardware
 
 from mirepr import create_loss, list_losses
+from mirepr.experiments import print_markdown
 from mirepr.hardware import choose_device
 
 
@@ -84,7 +85,7 @@ def main():
         *(["ids, 2 ranks", "ids, bank, 2 ranks"] if device.type == "cpu" else []),
     ]
     rows += [[f"pcc: {case}", *(in_fresh_processes("pcc", pairs, device, case) for pairs in sizes)] for case in cases]
-    print_table(["pairs", *(f"{pairs:,}" for pairs in sizes)], rows)
+    print_markdown(["pairs", *(f"{pairs:,}" for pairs in sizes)], rows)
 
 
 if __name__ == "__main__":

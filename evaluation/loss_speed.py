@@ -8,10 +8,11 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from reporting import describe_hardware, median_seconds, print_table
+from reporting import describe_hardware, median_seconds
 
 from mirepr import create_loss, list_losses
 from mirepr.adapters import MetricLearningLoss, OpenClipLoss, SentenceTransformersLoss
+from mirepr.experiments import print_markdown
 from mirepr.hardware import choose_device
 from mirepr.pairs.kernels import inner_products
 
@@ -46,7 +47,7 @@ def against_lightly(device):
         inputs = views(pairs, 128, device)
         times = median_seconds({k: step(x, *inputs) for k, x in {"lightly": NTXentLoss(), **losses}.items()}, device)
         rows.append([f"{pairs:,}", milliseconds(times["lightly"]), *(compared(times, x, "lightly") for x in losses)])
-    print_table(["pairs", "lightly", *losses], rows)
+    print_markdown(["pairs", "lightly", *losses], rows)
 
 
 def bare_products(x, y):
@@ -82,7 +83,7 @@ def against_open_clip(device):
             cells = [milliseconds(times["clip"]), compared(times, "infonce", "clip")]
             cells += [milliseconds(times["siglip"]), compared(times, "pcc", "siglip"), milliseconds(times["products"])]
             rows.append([width, f"{pairs:,}", *cells])
-    print_table(["D", "pairs", "ClipLoss", "infonce", "SigLipLoss", "pcc", "products alone"], rows)
+    print_markdown(["D", "pairs", "ClipLoss", "infonce", "SigLipLoss", "pcc", "products alone"], rows)
 
 
 def with_options(device):
@@ -105,7 +106,7 @@ def with_options(device):
             call()
         times = median_seconds(calls, device)
         rows.append([case, milliseconds(times["lightly"]), *(compared(times, x, "lightly") for x in list_losses())])
-    print_table([f"{pairs:,} pairs", "lightly", *list_losses()], rows)
+    print_markdown([f"{pairs:,} pairs", "lightly", *list_losses()], rows)
 
 
 def against_other_hosts(device):
@@ -129,7 +130,7 @@ def against_other_hosts(device):
         )
         case = f"pytorch-metric-learning: {size} rows, 4 to a class"
         rows.append([case, milliseconds(times["host"]), compared(times, "ours", "host")])
-    print_table(["", "host", "infonce"], rows)
+    print_markdown(["", "host", "infonce"], rows)
 
 
 TABLES = {

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from lightly.transforms import SimCLRTransform
 from lightly.utils.benchmarking.knn import knn_predict
-from reporting import describe_hardware, median_seconds, print_table
+from reporting import describe_hardware, median_seconds
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
@@ -23,6 +23,7 @@ from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from mirepr import create_encoder, embed
 from mirepr.data import BatchAugment, load_images
 from mirepr.evaluation import knn_probe, linear_probe
+from mirepr.experiments import print_markdown
 
 
 def row(task, peer_name, ours, peer, rounds=3):
@@ -86,7 +87,7 @@ def main():
     rows.append(row("importing a loss", "`import torch`", python("-c", "from mirepr import PCCLoss"), importing_torch))
     rows.append(row("`mirepr --help`", "`import torch`", python("-m", "mirepr", "--help"), importing_torch))
     print(f"Seconds. {describe_hardware(torch.device('cpu'))}\n")
-    print_table(["task", "mirepr", "peer", "its time", "speed"], rows)
+    print_markdown(["task", "mirepr", "peer", "its time", "speed"], rows)
 
 
 if __name__ == "__main__":

@@ -19,12 +19,6 @@ def describe_hardware(device):
     )
 
 
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
-
-
 def median_seconds(calls, device=None, *, rounds=5, seconds_each=0.1, warm_up=True):
     """The median time of each call. They take turns, so a change in the machine's load affects all alike."""
 

@@ -11,9 +11,10 @@ import torch
 import torch.nn.functional as F
 from loss_memory import added_megabytes
 from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
-from reporting import describe_hardware, median_seconds, print_table
+from reporting import describe_hardware, median_seconds
 
 from mirepr.evaluation import Index, retrieval
+from mirepr.experiments import print_markdown
 from mirepr.pairs.kernels import inner_products
 
 CPU = torch.device("cpu")
@@ -66,7 +67,7 @@ def indexes():
         built = time.perf_counter() - started
         searched = median_seconds({kind: lambda index=index: index.search(queries)}, rounds=3)[kind]
         rows.append([kind, f"{built:.2g}", f"{searched:.2g}", f"{index.measure_recall(queries):.3f}"])
-    print_table(["100,000 × 128", "build", "1,000 searches", "recall at 10"], rows)
+    print_markdown(["100,000 × 128", "build", "1,000 searches", "recall at 10"], rows)
 
 
 def main():
@@ -79,7 +80,7 @@ def main():
     }
     times = {name: median_seconds(peers(*arrays), rounds=3) for name, arrays in cases.items()}
     rows = [[name, *(f"{x:.3g}" for x in found.values())] for name, found in times.items()]
-    print_table(["both directions", *next(iter(times.values()))], rows)
+    print_markdown(["both directions", *next(iter(times.values()))], rows)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
         print(fresh_process.submit(a_million).result())
     indexes()

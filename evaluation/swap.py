@@ -10,17 +10,17 @@ import argparse
 import ast
 import itertools
 import multiprocessing
-import statistics
 from functools import cache
 
 import torch
 from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
-from reporting import describe_hardware, print_table
+from reporting import describe_hardware
 
 from mirepr import create_encoder, create_loss
 from mirepr.data import BatchAugment, load_images
 from mirepr.evaluation import embed, knn_probe
+from mirepr.experiments import mean_and_sd, print_markdown
 from mirepr.hardware import choose_device, choose_precision
 
 BATCH_SIZE = 256
@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--data", default="cifar10")
     parser.add_argument("--split", choices=["validation", "test"], default="test")
     parser.add_argument(
-        "--losses", nargs="+", default=["lightly", "infonce", "pcc", "drfc", "rje", "rje:form='b'", "js"]
+        "--losses", nargs="+", default=["lightly", "infonce", "pcc", "drfc", "rje", "rje:form='b'", "js", "rpc", "dv"]
     )
     parser.add_argument("--optimizers", nargs="+", choices=OPTIMIZERS, default=list(OPTIMIZERS))
     parser.add_argument("--encoder", choices=ENCODERS, default="resnet10")
@@ -96,12 +96,13 @@ def main():
         found = pool.starmap(knn_after_training, [(args, spec, name, seed) for seed, spec, name in runs], 1)
 
     def cell(spec, optimizer):
-        values = [value for run, value in zip(runs, found, strict=True) if run[1:] == (spec, optimizer)]
-        return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if args.seeds > 1 else "")
+        return mean_and_sd([value for run, value in zip(runs, found, strict=True) if run[1:] == (spec, optimizer)])
 
     print(f"kNN accuracy on the {args.split} split: {args.encoder}, {args.epochs} epochs, {args.seeds} seeds")
     print(describe_hardware(choose_device(args.device)))
-    print_table(["loss", *args.optimizers], [[spec, *(cell(spec, x) for x in args.optimizers)] for spec in args.losses])
+    print_markdown(
+        ["loss", *args.optimizers], [[spec, *(cell(spec, x) for x in args.optimizers)] for spec in args.losses]
+    )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ import numpy as np
 
 import mirepr
 from mirepr.evaluation import retrieval
+from mirepr.experiments import mean_and_sd, print_markdown
+from mirepr.training.settings import COMPARED_LOSSES
 
 Embed = Callable[[np.ndarray], np.ndarray]
 # Takes each side's embedding function and the test rows.
@@ -25,7 +27,7 @@ def parse_arguments(description: str | None, name: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("runs") / name)
-    parser.add_argument("--losses", nargs="+", choices=mirepr.list_losses(), default=mirepr.list_losses())
+    parser.add_argument("--losses", nargs="+", choices=mirepr.list_losses(), default=COMPARED_LOSSES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     return parser.parse_args()
 
@@ -69,12 +71,8 @@ def compare(
         results["CCA"].append(score(*towers, rows["test"]))
 
     columns = list(results["CCA"][0])
-    print(f"| {name.strip('-')} | {' | '.join(columns)} |", "| --- " * (len(columns) + 1) + "|", sep="\n")
-    for method, runs in results.items():
-        values = np.array([list(run.values()) for run in runs])
-        spreads = values.std(0, ddof=min(1, len(runs) - 1))
-        cells = [f"{mean:.3f} ± {spread:.3f}" for mean, spread in zip(values.mean(0), spreads, strict=True)]
-        print(f"| {method} | {' | '.join(cells)} |", flush=True)
+    table = [[method, *(mean_and_sd([run[x] for run in runs], 3) for x in columns)] for method, runs in results.items()]
+    print_markdown([name.strip("-"), *columns], table)
 
 
 def tuned_cca(a: np.ndarray, b: np.ndarray, train: np.ndarray, validation: np.ndarray) -> tuple[Embed, Embed]:

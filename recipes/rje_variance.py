@@ -1,0 +1,69 @@
+"""Is RJE more stable than MINE, NWJ and SMILE? The experiment of Wunder et al. (2021), on 50-dimensional Gaussians.
+
+Each critic has two hidden layers of 100 and trains on batches of 256, and is then read on 1,000 new batches. It is
+separable, where the paper's takes the concatenated pair: --critic concat.
+
+    python recipes/rje_variance.py
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from estimator_training import Batch, train
+from matplotlib.figure import Figure
+
+from mirepr import ConcatCritic, NeuralEstimator, SeparableCritic
+from mirepr.estimation.distributions import correlated_gaussians
+from mirepr.evaluation.plots import save_figure
+from mirepr.experiments import print_markdown, remembered
+
+DIMS, LEVELS = 50, (2, 5, 10, 15)
+METHODS = ("rje", "rje-b", "mine", "nwj", "smile")
+CRITICS = {
+    "separable": lambda: SeparableCritic(DIMS, hidden=100, out=64),
+    "concat": lambda: ConcatCritic(DIMS, hidden=100),
+}
+
+
+def readings(method: str, mi: float, critic: str, steps: int, seed: int) -> list[float]:
+    torch.manual_seed(seed)
+    random, estimator = np.random.default_rng(seed), NeuralEstimator(method, DIMS, DIMS, critic=CRITICS[critic]())
+
+    def batches(count: int) -> Iterator[Batch]:
+        return (tuple(map(torch.from_numpy, correlated_gaussians(DIMS, mi).sample(256, random))) for _ in range(count))
+
+    train(estimator, batches(steps))
+    return [estimator.estimate(*batch).mi for batch in batches(1000)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path("runs/rje-variance"))
+    parser.add_argument("--critic", choices=CRITICS, default="separable")
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+
+    figure, rows = Figure(figsize=(8, 3.2), layout="constrained"), []
+    means, variances = figure.subplots(1, 2)
+    settings = {"critic": args.critic, "steps": args.steps, "seed": args.seed}
+    for method in METHODS:
+        found = np.array([remembered(args.out, readings, method=method, mi=mi, **settings) for mi in LEVELS])
+        rows.append(
+            [method, *(f"{x.mean():.3g} ({x.var():.2g})" if np.isfinite(x).all() else "diverges" for x in found)]
+        )
+        means.plot(LEVELS, found.mean(1), marker="o", label=method)
+        variances.semilogy(LEVELS, found.var(1), marker="o")
+    means.plot(LEVELS, LEVELS, "k--", label="truth")
+    means.set(xlabel="true MI (nats)", ylabel="mean estimate", ylim=(0, 1.1 * LEVELS[-1]))
+    variances.set(xlabel="true MI (nats)", ylabel="variance over batches")
+    means.legend()
+    save_figure(figure, args.out / "variance.png")
+    print_markdown(["mean (variance)", *(f"{mi} nats" for mi in LEVELS)], rows)
+
+
+if __name__ == "__main__":
+    main()
