@@ -1,6 +1,6 @@
 """Forward and backward time of the losses and adapters, beside their peers in the same run.
 
-python evaluation/loss_speed.py [--device cuda] [--tables lightly open_clip options hosts]
+python evaluation/loss_speed.py [--device cuda] [--tables lightly compiled open_clip options hosts]
 """
 
 import argparse
@@ -43,11 +43,38 @@ def against_lightly(device):
 
     losses = {name: create_loss(name) for name in list_losses()} | {"rje (b)": create_loss("rje", form="b")}
     rows = []
-    for pairs in (32, 256, 1024, 4096, *([8192, 16384] if device.type == "cuda" else [])):
+    for pairs in (256, 8192) if device.type == "cuda" else (32, 256, 1024, 4096):
         inputs = views(pairs, 128, device)
         times = median_seconds({k: step(x, *inputs) for k, x in {"lightly": NTXentLoss(), **losses}.items()}, device)
         rows.append([f"{pairs:,}", milliseconds(times["lightly"]), *(compared(times, x, "lightly") for x in losses)])
     print_markdown(["pairs", "lightly", *losses], rows)
+
+
+def dense_infonce(x, y):
+    z = F.normalize(torch.cat([x, y]))
+    scores = (z @ z.T / 0.5).masked_fill(torch.eye(len(z), dtype=torch.bool, device=z.device), -torch.inf)
+    return F.cross_entropy(scores, torch.arange(len(z), device=z.device).roll(len(x)))
+
+
+def against_compiled(device):
+    losses = {
+        "dense": dense_infonce,
+        "compiled": torch.compile(dense_infonce, dynamic=False),
+        "ours": create_loss("infonce"),
+    }
+    rows = []
+    for pairs in (256, 4096):
+        inputs = views(pairs, 128, device)
+        torch.testing.assert_close(losses["compiled"](*inputs), losses["ours"](*inputs))
+        times = median_seconds({name: step(loss, *inputs) for name, loss in losses.items()}, device)
+        rows.append(
+            [
+                f"{pairs:,}",
+                *(milliseconds(times[x]) for x in ("dense", "compiled")),
+                compared(times, "ours", "compiled"),
+            ]
+        )
+    print_markdown(["pairs", "dense", "dense, compiled", "infonce"], rows)
 
 
 def bare_products(x, y):
@@ -68,7 +95,7 @@ def against_open_clip(device):
 
     rows = []
     for width in (128, 512):
-        for pairs in (256, 4096, *([8192] if device.type == "cuda" else []), 16384):
+        for pairs in (256, 8192 if device.type == "cuda" else 4096, 16384):
             inputs = views(pairs, width, device)
             # CLIP's scale starts at 14 and soon reaches 100, which needs the slower, shifted exponentials.
             clip, siglip = [*inputs, scalar(100.0)], [*inputs, scalar(10.0), scalar(-10.0)]
@@ -135,6 +162,7 @@ def against_other_hosts(device):
 
 TABLES = {
     "lightly": against_lightly,
+    "compiled": against_compiled,
     "open_clip": against_open_clip,
     "options": with_options,
     "hosts": against_other_hosts,
