@@ -26,7 +26,7 @@ LOSSES = ("cpc", "drfc", "js", "pcc")
 
 
 class Shallow(nn.Module):
-    epochs, batch_size, optimizer = 5, 128, {"opt": "adamw", "lr": 3e-4, "fused": True}
+    epochs, batch_size, optimizer = 10, 128, {"opt": "adamw", "lr": 3e-4, "fused": True}
 
     def __init__(self, loss: str, data: ImageData) -> None:
         super().__init__()

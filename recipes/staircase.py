@@ -26,7 +26,7 @@ CRITICS = {"separable": lambda: SeparableCritic(DIMS, hidden=128), "concat": lam
 # One critic serves several read-outs. SMILE is JS's critic, read in another way.
 MORE_READOUTS = {"js": ["smile", "mean"], "infonce": ["calibrated"], "pcc": ["calibrated"]}
 # These see one sample, and no stream: its rows, and how many such samples are drawn at each level.
-ONE_SAMPLE = {"ksg": (BATCH_SIZE, 50), "gaussian": (BATCH_SIZE, 50), "auto": (5000, 4)}
+ONE_SAMPLE = {"ksg": (BATCH_SIZE, 50), "gaussian": (BATCH_SIZE, 50), "auto": (10_000, 3)}
 
 
 def climb(method: str, task: str, critic: str, steps: int, seed: int, device: str) -> dict[str, list[list[float]]]:

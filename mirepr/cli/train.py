@@ -41,6 +41,7 @@ def train(
     encoder_option: Annotated[list[str] | None, _pairs("Encoder", "drop_path_rate=0.1")] = None,
     image_size: Annotated[int | None, in_panel("Encoder", "Its input's side.", "the images', up to 224")] = None,
     projection_dim: Annotated[int, in_panel("Encoder", "The width that the loss sees.")] = Settings.projection_dim,
+    keep_head: Annotated[bool, in_panel("Encoder", "Save and score it with its head.")] = Settings.keep_head,
     tc_weight: Annotated[float, in_panel("Encoder", "Of its features' total correlation.")] = Settings.tc_weight,
     chunk_size: Annotated[int | None, in_panel("Encoder", "Cache gradients, encoding this many at a time.")] = None,
     optimizer: Annotated[str, in_panel("Optimiser", "adamw, muon, sgd, or another of timm's.")] = Settings.optimizer,

@@ -11,6 +11,7 @@ import numpy as np
 
 from mirepr.data.image_files import Archive, ImageFile, ImageFiles
 from mirepr.data.images import LARGEST_DEFAULT_SIZE, UNLABELLED, ImageData, Split
+from mirepr.data.loading import read_into_memory
 
 IMAGE_SUFFIXES = tuple(f".{x}" for x in "avif bmp gif jfif jpeg jpg pgm png ppm tif tiff webp".split())  # noqa: SIM905
 TRAIN_FOLDERS = ("train", "training")
@@ -39,7 +40,7 @@ def read_folder(root: Path, image_size: int | None) -> ImageData:
     def split(entries: list[_Entry]) -> Split:
         images = ImageFiles([file for file, _ in entries])
         return Split(
-            images.read_squares(held_side) if held_side else images,
+            read_into_memory(images, held_side) if held_side else images,
             np.array([labels[_key(folders[0])] if folders else UNLABELLED for _, folders in entries], np.int64),
             np.array([file.name for file, _ in entries]),
         )

@@ -1,15 +1,20 @@
 """Batches of images, read in worker processes when they come from disk."""
 
+import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from mirepr.data.image_files import ImageFiles
+
+_FILES_PER_JOB = 1000
 
 
 def default_workers() -> int:
@@ -18,7 +23,7 @@ def default_workers() -> int:
 
 
 def read_in_workers(
-    read: Callable[[Any], Any], jobs: Iterable[Any], *, workers: int | None, pin_memory: bool = False
+    read: Callable[[Any], Any], jobs: Iterable[Any], *, workers: int | None, **options: Any
 ) -> Iterator[Any]:
     """``map(read, jobs)``, in order, running ahead of the caller."""
     loader = DataLoader(
@@ -26,8 +31,8 @@ def read_in_workers(
         batch_size=None,
         sampler=jobs,
         num_workers=default_workers() if workers is None else workers,
-        pin_memory=pin_memory,
         generator=torch.Generator(),  # so that the caller's random state is left alone
+        **options,
     )
     for result in loader:
         if isinstance(result, ValueError):
@@ -44,6 +49,22 @@ class _Reader(Dataset[Any]):
             return self.read(job)
         except ValueError as error:
             return error  # if raised in a worker, its message would be buried in a traceback
+
+
+def read_into_memory(files: ImageFiles, size: int) -> Tensor:
+    """`files.read_squares`, on every core where processes can be forked. Other ways to start them take seconds."""
+    workers = min(default_workers(), len(files) // _FILES_PER_JOB)
+    if workers < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
+        return files.read_squares(size)
+
+    def read(start: int) -> bytes:  # a tensor would come through shared memory, of which containers have little
+        return ImageFiles(files.files[start : start + _FILES_PER_JOB]).read_squares(size).numpy().tobytes()
+
+    pixels, starts = np.empty((len(files), 3, size, size), np.uint8), range(0, len(files), _FILES_PER_JOB)
+    parts = read_in_workers(read, starts, workers=workers, multiprocessing_context="fork")
+    for start, part in zip(starts, parts, strict=True):
+        pixels[start : start + _FILES_PER_JOB] = np.frombuffer(part, np.uint8).reshape(-1, 3, size, size)
+    return torch.from_numpy(pixels)
 
 
 def square_batches(

@@ -17,6 +17,7 @@ class Encoder(nn.Module):
 
     Attributes:
         backbone: The timm model.
+        head: The projection head that follows it, or an identity.
         normalize: Whether float images are pixels from 0 to 1, which the encoder normalises. If not,
             they are passed on as they are. uint8 images are always pixels.
     """
@@ -35,7 +36,9 @@ class Encoder(nn.Module):
             values = torch.tensor(backbone.pretrained_cfg[name], dtype=torch.float32)
             by_channel = values if len(values) == self.in_channels else values.mean().repeat(self.in_channels)
             self.register_buffer(name, by_channel[:, None, None])
-        self.num_features = self._measure_width()
+        width, projection_dim = self._measure_width(), recipe["projection_dim"]
+        self.head = projection_head(width, projection_dim) if projection_dim else nn.Identity()
+        self.num_features: int = projection_dim or width
 
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] != self.in_channels:
@@ -44,7 +47,7 @@ class Encoder(nn.Module):
             images = self.normalized(images / 255)
         elif self.normalize:
             images = self.normalized(images)
-        return self.backbone(images)
+        return self.head(self.backbone(images))
 
     def normalized(self, pixels: Tensor) -> Tensor:
         """Pixels from 0 to 1 as the backbone takes them."""
@@ -66,6 +69,12 @@ class Encoder(nn.Module):
             self.backbone.train()
 
 
+def projection_head(features: int, projection_dim: int) -> nn.Module:
+    from lightly.models.modules import SimCLRProjectionHead
+
+    return SimCLRProjectionHead(features, min(max(features, 256), 2048), projection_dim)
+
+
 def create_encoder(
     name: str = "resnet18",
     *,
@@ -74,6 +83,7 @@ def create_encoder(
     pretrained: bool = False,
     small_stem: bool | None = None,
     normalize: bool = False,
+    projection_dim: int | None = None,
     **options: Any,
 ) -> Encoder:
     """Any timm model as an encoder, or "convnet", a small one that suits a CPU.
@@ -85,6 +95,7 @@ def create_encoder(
             pretrained weights expect the stock stem.
         normalize: Whether float inputs are pixels from 0 to 1. By default they are normalised already,
             as timm's and lightly's transforms make them.
+        projection_dim: If set, the encoder ends in SimCLR's projection head, of this width.
         options: Passed to `timm.create_model`.
 
     >>> encoder = create_encoder("mobilenetv4_conv_small", image_size=32)
@@ -102,6 +113,7 @@ def create_encoder(
         "small_stem": small_stem,
         "pretrained": pretrained,
         "normalize": normalize,
+        "projection_dim": projection_dim,
         "options": options,
     }
     return Encoder(build_backbone(recipe, download=pretrained), recipe)

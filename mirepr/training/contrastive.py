@@ -5,12 +5,11 @@ from typing import Any
 
 import timm.optim
 import torch
-from lightly.models.modules import SimCLRProjectionHead
 from torch import Tensor, nn
 
 from mirepr.losses import create_loss
 from mirepr.losses.gradient_cache import encode_in_chunks
-from mirepr.models.encoder import Encoder
+from mirepr.models.encoder import Encoder, projection_head
 from mirepr.regularizers import TotalCorrelationLoss
 from mirepr.training.epochs import EpochModule
 from mirepr.training.settings import Settings
@@ -38,8 +37,7 @@ class ContrastiveModule(EpochModule):
     def __init__(self, encoder: Encoder, batches: ViewBatches, settings: Settings) -> None:
         super().__init__(batches, settings.seed)
         self.settings = settings
-        width = encoder.num_features
-        head = SimCLRProjectionHead(width, min(max(width, 256), 2048), settings.projection_dim)
+        head = nn.Identity() if settings.keep_head else projection_head(encoder.num_features, settings.projection_dim)
         self.network = (_WithFeatures if settings.tc_weight else nn.Sequential)(encoder, head)
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         options = {"temperature": settings.temperature, "gather_distributed": True, **settings.loss_options}

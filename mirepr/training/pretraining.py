@@ -92,6 +92,7 @@ def _initial_encoder(images: ImageData, settings: Settings) -> Encoder:
         in_channels=images.channels,
         pretrained=settings.pretrained,
         normalize=True,
+        projection_dim=settings.projection_dim if settings.keep_head else None,
         **settings.encoder_options,
     )
 

@@ -43,6 +43,8 @@ class Settings(_Stored):
         view_size: Their side, if not `image_size`. Crops cover part of an image, so half its side loses little.
         tc_weight: Of `TotalCorrelationLoss` on the encoder's features.
         projection_dim: The width of the head's output, which the loss sees.
+        keep_head: Whether the encoder that is saved and scored includes the head. After a short run its output
+            suits nearest neighbours better than the backbone's does.
         batch_size: Images per step, over all ranks together.
         chunk_size: If set, gradients are cached, and this many images go through the encoder at a time.
         optimizer: A name from `timm.optim.list_optimizers`. `optimizer_options` go to its constructor.
@@ -67,6 +69,7 @@ class Settings(_Stored):
     view_size: int | None = None
     tc_weight: float = 0.0
     projection_dim: int = 128
+    keep_head: bool = False
     epochs: int = 100
     batch_size: int = 256
     chunk_size: int | None = None

@@ -116,3 +116,14 @@ def test_empty_and_missing_folders_are_named(tmp_path):
         load_images(tmp_path)
     with pytest.raises(FileNotFoundError, match="cifar10"):
         load_images(tmp_path / "absent")
+
+
+def test_workers_read_the_same_images_and_name_a_broken_one(tmp_path, monkeypatch):
+    for index in range(11):
+        Image.new("RGB", (8, 8), (index, 0, 9)).save(tmp_path / f"{index:02}.png")
+    monkeypatch.setattr("mirepr.data.loading._FILES_PER_JOB", 3)
+    monkeypatch.setattr("mirepr.data.loading.default_workers", lambda: 2)
+    assert load_images(tmp_path).train.images[:, :, 0, 0].tolist() == [[index, 0, 9] for index in range(11)]
+    (tmp_path / "07.png").write_bytes((tmp_path / "07.png").read_bytes()[:45])
+    with pytest.raises(ValueError, match="cannot read .*07.png"):
+        load_images(tmp_path)

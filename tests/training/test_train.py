@@ -209,3 +209,24 @@ def test_ranks_share_each_batch_without_overlap(source, request):
     whole = views(0, 1)
     assert not torch.equal(whole[:, 0], whole[:, 1])
     torch.testing.assert_close(torch.cat([views(own, 3) for own in range(3)], dim=2), whole)
+
+
+def test_a_kept_head_is_saved_and_changes_nothing_in_training(shapes_file, tmp_path):
+    options = {"views": 3, "view_size": 12, "optimizer": "muon", "projection_dim": 5, "epochs": 1}
+    plain, kept = (train(shapes_file, tmp_path / str(keep), keep_head=keep, **options) for keep in (False, True))
+    assert kept.metrics["loss"] == plain.metrics["loss"]
+    encoder, images = mirepr.load_encoder(kept.folder), torch.rand(4, 3, 24, 24)
+    assert encoder(images).shape == (4, encoder.num_features) == (4, 5)
+    torch.testing.assert_close(encoder(images), encoder.head(mirepr.load_encoder(plain.folder)(images)))
+
+
+@pytest.mark.parametrize("chunk_size", [None, 24])
+def test_the_total_correlation_penalty_makes_features_less_dependent(chunk_size, shapes_file, tmp_path):
+    def total_correlation(weight):
+        run = train(
+            shapes_file, tmp_path / str(weight), tc_weight=weight, batch_size=48, lr=0.03, chunk_size=chunk_size
+        )
+        encoder = mirepr.load_encoder(run.folder).train()
+        return mirepr.TotalCorrelationLoss()(encoder(load_images(shapes_file).train.images))
+
+    assert total_correlation(1) < 0.7 * total_correlation(0)
