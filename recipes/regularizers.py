@@ -87,23 +87,23 @@ def bottleneck(weight: float) -> Results:
 
 
 def remove_nuisance(weight: float, kind: type[AdversarialLoss | CLUBLoss]) -> Results:
-    """Half of the digits are inverted. A new network then tries to tell which, from the classifier's features."""
-    encoder, classifier = nn.Sequential(mlp(64, 8), nn.BatchNorm1d(8, affine=False)), nn.Linear(8, 10)
-    penalty = kind(8, classes=2)
+    """Half of the digits get stripes. A new network then tries to tell which, from the classifier's features."""
+    encoder, classifier, penalty = mlp(64, 16), nn.Linear(16, 10), kind(16, classes=2, hidden=32)
 
     def encode(x: Tensor) -> tuple[Tensor, Tensor]:
-        is_inverted = torch.randint(2, (len(x),))
-        return encoder((is_inverted[:, None] - x).abs() - 0.5), is_inverted
+        is_striped = torch.randint(2, (len(x),))
+        return encoder(x + is_striped[:, None] * (torch.arange(64) % 2 - 0.5)), is_striped
 
     def loss(rows: Tensor) -> Tensor:
-        z, is_inverted = encode(X[rows])
-        return F.cross_entropy(classifier(z), Y[rows]) + weight * penalty(z, is_inverted)
+        z, is_striped = encode(X[rows])
+        return F.cross_entropy(classifier(z), Y[rows]) + weight * penalty(z, is_striped)
 
     def catch_up(rows: Tensor) -> Tensor:
-        z, is_inverted = encode(X[rows])
-        return -penalty.log_q(z.detach(), is_inverted).mean()
+        z, is_striped = encode(X[rows])
+        return -penalty.log_q(z.detach(), is_striped).mean()
 
-    minimise((loss, [encoder, classifier, penalty], 1e-3), (catch_up, [penalty], 5e-3), steps=2500)
+    # The predictor must keep ahead of the encoder, or the encoder only moves the nuisance out of its sight.
+    minimise((loss, [encoder, classifier], 5e-4), *[(catch_up, [penalty], 5e-3)] * 2)
     with torch.no_grad():
         train, test = encode(X), encode(TEST_X)
         accuracy = (classifier(test[0]).argmax(1) == TEST_Y).float().mean()
@@ -127,7 +127,7 @@ def independent_features(weight: float) -> Results:
 TASKS: dict[str, tuple[Callable[[float], Results], float]] = {
     "BarberAgakovLoss": (infogan, 1),
     "bottleneck_penalty": (bottleneck, 0.2),
-    "AdversarialLoss": (lambda weight: remove_nuisance(weight, AdversarialLoss), 3),
+    "AdversarialLoss": (lambda weight: remove_nuisance(weight, AdversarialLoss), 1),
     "CLUBLoss": (lambda weight: remove_nuisance(weight, CLUBLoss), 1),
     "TotalCorrelationLoss": (independent_features, 0.3),
 }

@@ -44,25 +44,30 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/rje-variance"))
     parser.add_argument("--critic", choices=CRITICS, default="separable")
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
 
     figure, rows = Figure(figsize=(8, 3.2), layout="constrained"), []
     means, variances = figure.subplots(1, 2)
-    settings = {"critic": args.critic, "steps": args.steps, "seed": args.seed}
+    settings = {"critic": args.critic, "steps": args.steps}
     for method in METHODS:
-        found = np.array([remembered(args.out, readings, method=method, mi=mi, **settings) for mi in LEVELS])
-        rows.append(
-            [method, *(f"{x.mean():.3g} ({x.var():.2g})" if np.isfinite(x).all() else "diverges" for x in found)]
+        found = np.array(
+            [
+                [remembered(args.out, readings, method=method, mi=mi, seed=seed, **settings) for mi in LEVELS]
+                for seed in args.seeds
+            ]
         )
-        means.plot(LEVELS, found.mean(1), marker="o", label=method)
-        variances.semilogy(LEVELS, found.var(1), marker="o")
+        mean, variance = np.median(found.mean(2), axis=0), found.var(2)
+        cells = zip(mean, variance.min(0), variance.max(0), strict=True)
+        rows.append([method, *(f"{middle:.1f} ({low:.2g} to {high:.2g})" for middle, low, high in cells)])
+        means.plot(LEVELS, mean, marker="o", label=method)
+        variances.semilogy(LEVELS, np.median(variance, axis=0), marker="o")
     means.plot(LEVELS, LEVELS, "k--", label="truth")
     means.set(xlabel="true MI (nats)", ylabel="mean estimate", ylim=(0, 1.1 * LEVELS[-1]))
     variances.set(xlabel="true MI (nats)", ylabel="variance over batches")
     means.legend()
     save_figure(figure, args.out / "variance.png")
-    print_markdown(["mean (variance)", *(f"{mi} nats" for mi in LEVELS)], rows)
+    print_markdown(["median seed's mean (range of variances)", *(f"{mi} nats" for mi in LEVELS)], rows)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,9 @@ def load_factored(source: Source = None, factors: Any = None, *, image_size: int
     is_built_in = source is None or name == BUILT_IN
     source = draw_sprites() if is_built_in else dsprites.download_dsprites() if name == "dsprites" else source
 
+    if name and name.startswith(("dsprite", "sprite")) and name not in ("dsprites", BUILT_IN):
+        raise FileNotFoundError(f"{source} is not a file, a folder, dsprites or {BUILT_IN}")
+
     images, own, names, files = None, None, None, None
     if isinstance(source, Mapping):
         own, names = source.get("factors"), source.get("factor_names")

@@ -86,7 +86,7 @@ def ksg(sample: Sample, seed: int, *, k: int = 5) -> Finding:
     own = spaces(sample.x, sample.y)
     *marginals, joint = map(KDTree, own)
 
-    def pointwise(points: list[np.ndarray], *, in_sample: bool) -> np.ndarray:
+    def pointwise(points: list[np.ndarray], k: int, *, in_sample: bool) -> np.ndarray:
         radii = np.nextafter(joint.query(points[2], [k + in_sample], p=np.inf, workers=-1)[0][:, 0], 0)
         nearer = [
             tree.query_ball_point(side, radii, p=np.inf, return_length=True, workers=-1) + (not in_sample)
@@ -94,6 +94,11 @@ def ksg(sample: Sample, seed: int, *, k: int = 5) -> Finding:
         ]
         return digamma(k) + digamma(n + (not in_sample)) - digamma(nearer).sum(0)
 
-    values = pointwise(own, in_sample=True)
+    values = pointwise(own, k, in_sample=True)
     estimate = Estimate(float(values.mean()), float(digamma(n) - digamma(k)))
-    return Finding(estimate, float(values.std() / math.sqrt(n)), lambda x, y: pointwise(spaces(x, y), in_sample=False))
+
+    def pmi(x: Views, y: Views) -> np.ndarray:
+        # No mean over rows smooths a single pair's value, so it takes more neighbours.
+        return pointwise(spaces(x, y), max(k, math.isqrt(n) // 2), in_sample=False)
+
+    return Finding(estimate, float(values.std() / math.sqrt(n)), pmi)

@@ -29,6 +29,8 @@ LEAST_ROWS = 50
 MOST_ROWS = 100_000
 # "auto" counts if a new row has at most this chance of being unlike all the others.
 _MOST_UNREPEATED = 0.02
+# In this few columns, neighbours resolve sharp edges that a network blurs, but only well below their ceiling.
+_MOST_KSG_COLUMNS, _KSG_HEADROOM, _KSG_TRIAL_ROWS = 3, 2.0, 20_000
 _STEPS = 1500
 
 
@@ -41,7 +43,8 @@ def estimate_mi(
     Args:
         x: An array, a tensor, a data frame or a file that `read_table` reads: numbers or text.
         y: The same.
-        method: One of `METHODS`. "auto" counts if the values repeat enough, and is "hybrid" if not.
+        method: One of `METHODS`. "auto" counts if the values repeat enough, is "ksg" for up to three columns in
+            all, and is otherwise "hybrid".
         units: "nats" or "bits".
         ids: Rows with equal ids are not independent, so a learned method keeps them in one fold.
         options: `steps`, the most that a network trains for; `k` for "ksg"; `readout` and the objective's
@@ -77,9 +80,10 @@ def estimate_mi(
     if not all(variable.columns for variable in variables):
         method, found = "constant", Finding(Estimate(0), 0, lambda x, _: np.zeros(len(x.scores)))
     else:
+        _check_options(method, options)
         if method == "auto":
-            can_count = sample.ids is None and classical.unrepeated_share(sample) <= _MOST_UNREPEATED
-            method, options = ("counting", {}) if can_count else ("hybrid", options)
+            method = _suited_to(sample, seed)
+            options = options if method == "hybrid" else {}
         with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.autocast("cpu", enabled=False):
             torch.default_generator.manual_seed(seed)
             found = _run(method, sample, variables[1], seed, options)
@@ -110,6 +114,17 @@ def _paired(*named: tuple[Any, str]) -> list[np.ndarray]:
     return [x, y]
 
 
+def _suited_to(sample: Sample, seed: int) -> str:
+    if sample.ids is not None:  # only folds can keep related rows apart
+        return "hybrid"
+    if classical.unrepeated_share(sample) <= _MOST_UNREPEATED:
+        return "counting"
+    if sample.x.scores.shape[1] + sample.y.scores.shape[1] > _MOST_KSG_COLUMNS:
+        return "hybrid"
+    rough = classical.ksg(sample.select(slice(_KSG_TRIAL_ROWS)), seed).estimate
+    return "ksg" if rough.mi < rough.ceiling - _KSG_HEADROOM else "hybrid"
+
+
 def _check_options(method: str, options: dict[str, Any]) -> None:
     known = {"counting": [], "gaussian": [], "ksg": ["k"], "kde": []}.get(method, ["steps"])
     if method in OBJECTIVES:
@@ -121,7 +136,6 @@ def _check_options(method: str, options: dict[str, Any]) -> None:
 
 
 def _run(method: str, sample: Sample, y: Variable, seed: int, options: dict[str, Any]) -> Finding:
-    _check_options(method, options)
     if method in _CLASSICAL:
         return _CLASSICAL[method](sample, seed, **options)
     fit: Fit

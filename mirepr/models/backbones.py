@@ -55,6 +55,8 @@ def _create(name: str, *, pretrained: bool = False, **options: Any) -> Any:
         raise ValueError(f"timm has no pretrained weights for {name}")
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
+    except OSError as error:
+        raise OSError(f"cannot get the weights of {name}: {error}") from error
     except RuntimeError as error:  # such as a tag that the model does not have
         raise ValueError(f"timm cannot create {name}: {error}") from error
 

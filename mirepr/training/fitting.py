@@ -84,7 +84,7 @@ def create_trainer(run: Run | None, epochs: int, runtime: Runtime, ranks: Ranks)
         if run and runtime.tensorboard
         else False
     )
-    callbacks = [*([_SaveEpochs(run, ranks)] if run else []), *([TQDMProgressBar()] if runtime.progress else [])]
+    callbacks = [*([_SaveEpochs(run, ranks)] if run else []), *([_ProgressBar()] if runtime.progress else [])]
     with _quiet_lightning():
         return pl.Trainer(
             accelerator=device.type,
@@ -122,6 +122,13 @@ def fit(trainer: pl.Trainer, module: EpochModule, checkpoint: Path | None) -> No
             raise SystemExit(128 + signal.SIGTERM) from None
         signal.signal(signal.SIGINT, interrupt_handler)
         raise KeyboardInterrupt from None
+
+
+class _ProgressBar(TQDMProgressBar):
+    def on_exception(self, *_: Any) -> None:
+        """Ends the bar's line, so that the error has one of its own."""
+        if self._train_progress_bar is not None:
+            self._train_progress_bar.close()
 
 
 class _SaveEpochs(Checkpoint):

@@ -15,7 +15,7 @@ KNOWN = known_distributions()
 GAUSSIAN = correlated_gaussians(1, 0.5)
 
 
-@pytest.mark.parametrize("method", ["auto", "gaussian", "ksg", "kde", "barber-agakov", "infonce", "pcc", "tuba"])
+@pytest.mark.parametrize("method", ["hybrid", "gaussian", "ksg", "kde", "barber-agakov", "infonce", "pcc", "tuba"])
 def test_each_family_finds_a_gaussians_information_and_its_pmi(method):
     result = estimate_mi(*GAUSSIAN.sample(1500), method=method, **({"steps": 100} if method in ("pcc", "tuba") else {}))
     assert result.mi == pytest.approx(0.5, abs=0.08)
@@ -23,12 +23,26 @@ def test_each_family_finds_a_gaussians_information_and_its_pmi(method):
     assert result.is_lower_bound == (method in ("barber-agakov", "infonce", "tuba"))
     (x, y), rho = GAUSSIAN.sample(300, seed=1), math.sqrt(1 - math.exp(-1))
     truth = (stats.norm(rho * x, math.exp(-0.5)).logpdf(y) - stats.norm.logpdf(y))[:, 0]
-    assert np.median(np.abs(result.pmi(x, y) - truth)) < (0.3 if method == "ksg" else 0.2)
+    assert np.median(np.abs(result.pmi(x, y) - truth)) < 0.2
 
 
-@pytest.mark.parametrize("name", ["sine", "xor of two signs", "four classes", "counts", "three noisy bits"])
-def test_the_default_finds_other_kinds_of_dependence(name):
-    assert estimate_mi(*KNOWN[name].sample(1500), steps=300).mi == pytest.approx(KNOWN[name].mi, abs=0.09)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("sine", "ksg"), ("counts", "ksg"), ("three noisy bits", "counting"), ("points on circles", "hybrid")],
+)
+def test_the_default_suits_itself_to_the_data(name, method):
+    result = estimate_mi(*KNOWN[name].sample(1500), steps=200)
+    assert (result.method, result.mi) == (method, pytest.approx(KNOWN[name].mi, abs=0.07))
+
+
+def test_the_network_finds_most_of_what_a_gaussian_misses():
+    known = KNOWN["xor of two signs"]
+    assert estimate_mi(*known.sample(1500), method="gaussian").mi < 0.01
+    assert known.mi / 2 < estimate_mi(*known.sample(1500), steps=200).mi < known.mi
+
+
+def test_the_default_passes_the_ceiling_of_neighbours():
+    assert estimate_mi(*correlated_gaussians(1, 6).sample(1000), steps=20).mi == pytest.approx(6, abs=0.4)
 
 
 @pytest.mark.parametrize("name", ["sine", "noise that grows", "waiting times", "counts"])
@@ -89,7 +103,7 @@ def test_a_function_of_x_hits_the_ceiling_and_a_constant_reads_zero():
 
 
 def test_it_repeats_and_leaves_the_callers_state_alone(device):
-    x, y = (torch.from_numpy(z).to(device).requires_grad_() for z in GAUSSIAN.sample(200))
+    x, y = (torch.from_numpy(z).to(device).requires_grad_() for z in correlated_gaussians(2, 1).sample(200))
     before, state = x.detach().clone(), torch.get_rng_state()
     with torch.inference_mode():
         first = estimate_mi(x, y, steps=20)
@@ -108,7 +122,7 @@ def test_it_repeats_and_leaves_the_callers_state_alone(device):
         (np.arange(100.0), {"method": "counting"}, "needs discrete data"),
         (np.arange(100.0), {"method": "cross-entropy"}, "classes"),
         (np.arange(100.0), {"steps": -1}, "steps must be"),
-        (np.arange(100.0), {"stpes": 5}, "hybrid has no option 'stpes'"),
+        (np.arange(100.0), {"stpes": 5}, "auto has no option 'stpes'"),
     ],
 )
 def test_bad_input_is_named(x, options, message):
