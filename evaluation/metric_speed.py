@@ -21,6 +21,7 @@ from mirepr.experiments import print_markdown
 from mirepr.regularizers import PixelNoise
 
 SIZES, CPU = (3, 6, 10, 16, 16), torch.device("cpu")
+OTHER_ROWS = (1000, 500_000)
 PAIRS = {
     mig: (metrics.metric_mig, "mig.discrete_score"),
     sap: (metrics.metric_sap, "sap.score"),
@@ -51,22 +52,16 @@ def main():
     mixing = np.eye(len(SIZES), 8) + 0.2 * random.normal(size=(len(SIZES), 8))
     codes = (factors / factors.std(0) @ mixing + 0.15 * random.normal(size=(len(factors), 8))).astype(np.float32)
     np.random.seed(0)
-    rows, totals = [], np.zeros(2)
+    subsets = [random.integers(len(codes), size=size) for size in OTHER_ROWS]
+    rows, totals = [], np.zeros(2 + len(subsets))
     for ours, (theirs, key) in PAIRS.items():
         found, seconds = timed(ours, codes, factors)
         expected, their_seconds = timed(theirs, DisentDataset(Indices()), lambda x: torch.from_numpy(codes[x.cpu()]))
-        rows.append(
-            [
-                f"`{ours.__name__}`",
-                f"{found.score:.3f}",
-                f"{expected[key]:.3f}",
-                f"{seconds:.3g}",
-                f"{their_seconds:.3g}",
-            ]
-        )
-        totals += seconds, their_seconds
-    rows.append(["all four", "", "", f"{totals[0]:.3g}", f"{totals[1]:.3g} ({totals[1] / totals[0]:.0f}×)"])
-    print_markdown(["", "score", "disent's", "seconds", "disent's"], rows)
+        times = [timed(ours, codes[part], factors[part])[1] for part in subsets]
+        totals += (times := [seconds, their_seconds, *times])
+        rows.append([f"`{ours.__name__}`", f"{found.score:.3f}", f"{expected[key]:.3f}", *(f"{x:.3g}" for x in times)])
+    rows.append([f"all four ({totals[1] / totals[0]:.0f}×)", "", "", *(f"{x:.3g}" for x in totals)])
+    print_markdown(["", "score", "disent's", "seconds", "disent's", *(f"{x:,} rows" for x in OTHER_ROWS)], rows)
 
 
 if __name__ == "__main__":
