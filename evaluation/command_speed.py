@@ -32,8 +32,8 @@ COMMANDS = {
 
 
 def write_inputs(folder, rows):
-    sprites, random = draw_sprites(), np.random.default_rng(0)
-    images, factors = sprites["images"][:rows], sprites["factors"][:rows]
+    sprites, random = draw_sprites(rows), np.random.default_rng(0)
+    images, factors = sprites["images"], sprites["factors"]
     np.savez(folder / "images.npz", images=images, labels=factors[:, 0], factors=factors)
     a = random.normal(size=(rows, 32))
     np.save(folder / "a.npy", a)

@@ -125,6 +125,10 @@ def fit(trainer: pl.Trainer, module: EpochModule, checkpoint: Path | None) -> No
 
 
 class _ProgressBar(TQDMProgressBar):
+    def __init__(self) -> None:
+        # A log file keeps every redraw, so there the bar is drawn once an epoch.
+        super().__init__(refresh_rate=1 if sys.stdout.isatty() or "ipykernel" in sys.modules else sys.maxsize)
+
     def on_exception(self, *_: Any) -> None:
         """Ends the bar's line, so that the error has one of its own."""
         if self._train_progress_bar is not None:
