@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,6 +16,7 @@ Backend = Literal["auto", "faiss", "torch"]
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 _SCORES_AT_ONCE = 2**23
+_MOST_THREADS, _QUERIES_PER_THREAD, _MULTIPLIES_WORTH_THREADS = 32, 128, 2**32
 
 
 def exact_search(gallery: np.ndarray, backend: Backend = "auto") -> Search:
@@ -29,8 +32,19 @@ def exact_search(gallery: np.ndarray, backend: Backend = "auto") -> Search:
 
 def _faiss_search(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     import faiss
+    from threadpoolctl import threadpool_limits
 
-    return faiss.knn(queries, gallery, k, faiss.METRIC_INNER_PRODUCT)
+    search = partial(faiss.knn, xb=gallery, k=k, metric=faiss.METRIC_INNER_PRODUCT)
+    threads = min(faiss.omp_get_max_threads(), _MOST_THREADS, len(queries) // _QUERIES_PER_THREAD)
+    if threads < 2 or len(queries) * gallery.size < _MULTIPLIES_WORTH_THREADS:
+        return search(queries)
+    # FAISS gains little from its own threads, which meet after every block of scores.
+    with (
+        threadpool_limits(1),
+        ThreadPoolExecutor(threads, initializer=faiss.omp_set_num_threads, initargs=(1,)) as pool,
+    ):
+        scores, rows = zip(*pool.map(search, np.array_split(queries, threads)), strict=True)
+    return np.concatenate(scores), np.concatenate(rows)
 
 
 def _torch_search(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

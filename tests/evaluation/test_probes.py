@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info
 
 from mirepr import create_encoder, embed
 from mirepr.data import load_images
@@ -40,6 +41,18 @@ def test_knn_gives_one_answer_for_any_chunk_size(monkeypatch):
     monkeypatch.setattr(knn, "_VOTES_AT_ONCE", 1500)
     monkeypatch.setattr(search, "_SCORES_AT_ONCE", 1000)
     assert knn_probe(*blobs()) == knn_probe(*blobs(), backend="torch") == expected
+
+
+def test_a_search_on_several_threads_gives_the_same_rows_and_leaves_the_thread_counts(monkeypatch):
+    import faiss
+
+    gallery, _, queries, _ = blobs(rows=1001)
+    expected = np.argsort(-(queries.astype(float) @ gallery.T), axis=1)[:, :3]
+    monkeypatch.setattr(search, "_MULTIPLIES_WORTH_THREADS", 0)
+    monkeypatch.setattr(faiss, "omp_get_max_threads", lambda: 3)
+    before = threadpool_info()
+    np.testing.assert_array_equal(search.exact_search(gallery, "faiss")(queries, 3)[1], expected)
+    assert threadpool_info() == before
 
 
 def test_macos_never_loads_faiss(monkeypatch):
