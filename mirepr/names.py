@@ -13,6 +13,7 @@ def look_up(name: str, known: Collection[str], kind: str, aliases: Mapping[str, 
     spellings = {plain(each): each for each in known} | dict(aliases or {})
     if plain(name) in spellings:
         return spellings[plain(name)]
-    nearest = difflib.get_close_matches(plain(name), spellings, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(plain(name), spellings, cutoff=0.5)
+    nearest.sort(key=lambda each: not each.startswith(plain(name)))
     hint = f"did you mean {spellings[nearest[0]]!r}? " if nearest else ""
     raise ValueError(f"unknown {kind} {name!r}; {hint}Choose from {', '.join(known)}")

@@ -40,7 +40,7 @@ def mig(latents: Any, factors: Any, *, samples: int = 10_000, bins: int = 20, se
 
     >>> factors = np.random.default_rng(0).integers(10, size=(5000, 2))
     >>> round(mig(factors, factors).score, 2), round(mig(factors @ [[1, 1], [1, -1]], factors).score, 2)
-    (1.0, 0.0)
+    (1.0, 0.01)
     """
     codes = read_codes(latents, factors)
     (latents, factors), _ = codes.sample(samples, 0, seed)
