@@ -50,6 +50,17 @@ class Sheet:
             raise self.error(cells.index(""), column, "is empty")
         return np.array(cells)
 
+    def values(self, column: int) -> np.ndarray:
+        """Numbers, or the names of categories."""
+        if self.is_numeric(column):
+            return self.numbers(column)
+        names, spellings = self.keys(column), dict[str, str]()
+        for row, name in enumerate(names.tolist()):
+            if (known := spellings.setdefault(name.casefold(), name)) != name:
+                advice = "spell one category one way, or give two of them other names"
+                raise self.error(row, column, f"has {name!r}, and another row has {known!r}: {advice}")
+        return names
+
     def error(self, row: int, column: int, problem: str) -> ValueError:
         return ValueError(f"row {self.lines[row]}, {self.describe(column)} {problem}")
 

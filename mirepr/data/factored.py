@@ -119,11 +119,7 @@ def _read_factors(path: Path, files: np.ndarray | None) -> tuple[np.ndarray, lis
     with reading(path):
         sheet = read_sheet(path, header=None, decimal=None)
         key, rows = (None, slice(None)) if files is None else _match_files(sheet, files)
-        columns = {
-            column: sheet.numbers(column) if sheet.is_numeric(column) else sheet.keys(column)
-            for column in range(len(sheet.columns))
-            if column != key
-        }
+        columns = {column: sheet.values(column) for column in range(len(sheet.columns)) if column != key}
         # Row numbers and names differ in every row, and are no factors.
         columns = {
             column: x.astype(object)[rows]

@@ -87,7 +87,7 @@ def read_table(
 
 def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids: bool, categories: bool) -> Table:
     def read(column: int) -> np.ndarray:
-        return sheet.keys(column) if categories and not sheet.is_numeric(column) else sheet.numbers(column)
+        return sheet.values(column) if categories else sheet.numbers(column)
 
     names = sheet.names or [""] * len(sheet.columns)
     if find_ids and (named := [column for column, name in enumerate(names) if name.lower() in _ID_NAMES]):

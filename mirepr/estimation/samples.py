@@ -134,23 +134,40 @@ def codes_of_rows(columns: list[np.ndarray]) -> np.ndarray:
 def rows_without_copies(x: Variable, y: Variable) -> np.ndarray:
     """Every row, but only one of those that cannot be equal by chance.
 
-    A copy on both sides of a split lets a critic recognise it. Discrete data repeats by itself, and its
-    repeats are evidence. So equal rows are copies if they share a continuous value that no other row has,
-    or agree in too many columns.
+    A copy on both sides of a split lets a critic recognise it. Discrete or rounded data repeats by itself, and
+    its repeats are evidence. So equal rows are copies if they agree in too many columns, or share a continuous
+    value that no other row has, and which rounding does not explain.
     """
     _, first, kinds, repeats = np.unique(
         codes_of_rows([x.row_codes, y.row_codes]), return_index=True, return_inverse=True, return_counts=True
     )
-    if len(first) <= _FEW_VALUES:
+    if len(first) <= _FEW_VALUES or len(first) == x.rows:
         return np.arange(x.rows)
+    columns, random = [*x.columns.values(), *y.columns.values()], np.random.default_rng(0)
+    order, multipliers = random.permutation(x.rows), random.integers(2**63, size=len(columns))
+    hashes = sum(column.codes * multiplier for column, multiplier in zip(columns, multipliers, strict=True))
     is_private, log_chance = np.zeros(len(first), bool), np.zeros(len(first))
-    for column in (*x.columns.values(), *y.columns.values()):
-        counts = column.counts[column.codes[first]]
-        is_private |= (counts == repeats) & (not column.is_discrete)
+    for column, multiplier in zip(columns, multipliers, strict=True):
+        counts, rest = column.counts[column.codes[first]], hashes - column.codes * multiplier
+        if not (column.is_discrete or _repeats_by_rounding(column.codes[order], rest[order])):
+            is_private |= counts == repeats
         log_chance += np.log(counts / x.rows)
-    is_copy = (is_private | (log_chance < np.log(1e-15)))[kinds]
+    is_copied = is_private | (log_chance < np.log(1e-15))
+    # Where most repeats are copies, so are those whose rounded values some other row happens to share.
+    is_copy = is_copied[kinds] | (is_copied[repeats > 1].mean() > 0.5)
     is_copy[first] = False
     return np.flatnonzero(~is_copy)
+
+
+def _repeats_by_rounding(codes: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether rows that tie in a column agree in the `rest` no more than rows with neighbouring values do."""
+    counts, ordered = np.bincount(codes), rest[codes.argsort(kind="stable")]
+    ends = counts.cumsum()
+    one, twin = ordered[ends - counts], ordered[ends - 1]
+    like_below, like_above, like_twin = one[1:-1] == one[:-2], one[1:-1] == one[2:], (one == twin)[1:-1]
+    # A sign test. Inside a run of equal neighbours, both readings would agree.
+    signs = (like_twin.astype(int) - like_below)[(counts[1:-1] > 1) & ~like_above]
+    return bool(like_below.any() and signs.sum() <= 3 * np.sqrt(np.count_nonzero(signs)))
 
 
 @dataclass(frozen=True)

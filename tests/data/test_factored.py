@@ -50,3 +50,9 @@ def test_factors_find_their_images_by_name(tmp_path):
     (tmp_path / "factors.csv").write_text("\n".join(["row;file;grey;kind", *rows[1:]]))
     with pytest.raises(ValueError, match="no row names img11.png"):
         load_factored(tmp_path, tmp_path / "factors.csv")
+
+
+def test_a_category_in_two_letter_cases_is_named(tmp_path):
+    (tmp_path / "factors.csv").write_text("size,kind\n1,bolt\n1,nut\n2,Bolt\n2,nut")
+    with pytest.raises(ValueError, match="row 4.*'Bolt', and another row has 'bolt'"):
+        load_factored(np.zeros((4, 8, 8)), tmp_path / "factors.csv")

@@ -79,6 +79,23 @@ def test_independent_wide_inputs_read_zero_even_with_copied_rows(copies, discret
     assert result.rows == 200
 
 
+@pytest.mark.parametrize("decimals", [1, 2, 3])
+def test_repeats_from_rounding_are_not_copies(decimals):
+    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
+    truth = stats.bernoulli(0.5).entropy() - stats.bernoulli(stats.norm.cdf(x / 0.3)).entropy().mean()
+    result = estimate_mi(x.round(decimals), x + 0.3 * noise > 0)
+    assert result.rows == 5000
+    assert result.mi == pytest.approx(truth, abs=0.03)
+
+
+@pytest.mark.parametrize("decimals", [2, 9])
+@pytest.mark.parametrize("labels", [False, True])
+def test_a_resample_of_two_independent_columns_reads_zero(decimals, labels):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(200, 2)).round(decimals)[random.integers(200, size=1000)].T
+    assert estimate_mi(x, y > 0 if labels else y).mi < 0.05
+
+
 def test_ids_keep_related_rows_from_passing_as_dependence():
     random, ids = np.random.default_rng(0), np.arange(600) // 6
     x, y = (random.normal(size=(100, 8))[ids] + 0.05 * random.normal(size=(600, 8)) for _ in range(2))
