@@ -5,11 +5,11 @@ import math
 import numpy as np
 import torch
 from scipy.spatial import KDTree
-from scipy.special import digamma, xlogy
+from scipy.special import digamma, ndtri, xlogy
 
 from mirepr.estimation.canonical import canonical_directions, gaussian_features
 from mirepr.estimation.result import Finding
-from mirepr.estimation.samples import Sample, Views, codes_of_rows
+from mirepr.estimation.samples import FEW_VALUES, Sample, Views, codes_of_rows
 from mirepr.objectives import Estimate
 
 # Trees search more dimensions than this no faster than a scan, and neighbours there say little.
@@ -78,12 +78,12 @@ def ksg(sample: Sample, seed: int, *, k: int = 5) -> Finding:
     if (width := sample.x.scores.shape[1] + sample.y.scores.shape[1]) > MAX_NEIGHBOUR_COLUMNS:
         raise ValueError(f"ksg takes up to {MAX_NEIGHBOUR_COLUMNS} columns in all, got {width}")
 
-    def spaces(x: Views, y: Views) -> list[np.ndarray]:
+    def spaces(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         # Noise far below the gaps between ranks breaks ties, and changes no information.
-        sides = [side.scores.numpy() + 1e-9 * random.standard_normal(side.scores.shape) for side in (x, y)]
+        sides = [side + 1e-9 * random.standard_normal(side.shape) for side in (x, y)]
         return [*sides, np.hstack(sides)]
 
-    own = spaces(sample.x, sample.y)
+    own = spaces(*(_spread_ties(side, np.random.default_rng([seed, i])) for i, side in enumerate((sample.x, sample.y))))
     *marginals, joint = map(KDTree, own)
 
     def pointwise(points: list[np.ndarray], k: int, *, in_sample: bool) -> np.ndarray:
@@ -99,6 +99,13 @@ def ksg(sample: Sample, seed: int, *, k: int = 5) -> Finding:
 
     def pmi(x: Views, y: Views) -> np.ndarray:
         # No mean over rows smooths a single pair's value, so it takes more neighbours.
-        return pointwise(spaces(x, y), max(k, math.isqrt(n) // 2), in_sample=False)
+        return pointwise(spaces(x.scores.numpy(), y.scores.numpy()), max(k, math.isqrt(n) // 2), in_sample=False)
 
     return Finding(estimate, float(values.std() / math.sqrt(n)), pmi)
+
+
+def _spread_ties(side: Views, random: np.random.Generator) -> np.ndarray:
+    """Scores in which a rounded column's ties take their ranks at random. Left as small clumps, they read high."""
+    scores, codes = side.scores.numpy(), side.codes.numpy()
+    ranks = (codes + random.random(codes.shape)).argsort(0).argsort(0)
+    return np.where(codes.max(0) < FEW_VALUES, scores, ndtri((ranks + 0.5) / len(ranks)))

@@ -13,7 +13,7 @@ from mirepr.arrays import as_numpy
 
 MAX_COLUMNS = 20_000
 # A column with this few values is discrete, even if they are not whole numbers.
-_FEW_VALUES = 20
+FEW_VALUES = 20
 _MAX_INDICATORS = 1024
 # In robust SDs. The linear view keeps a Gaussian's tails as they are, and tames heavier ones.
 _LINEAR_LIMIT = 8.0
@@ -48,7 +48,7 @@ class _Column:
             self.is_text = True
         self.levels, self.codes, self.counts = np.unique(values, return_inverse=True, return_counts=True)
         self.is_whole = self.is_text or not (self.levels % 1).any()
-        self.is_discrete = self.is_whole or len(self.levels) <= _FEW_VALUES
+        self.is_discrete = self.is_whole or len(self.levels) <= FEW_VALUES
         self.level_scores = ndtri((self.counts.cumsum() - self.counts / 2) / len(values))
         if not self.is_text:
             self.centre = np.median(values)
@@ -141,7 +141,7 @@ def rows_without_copies(x: Variable, y: Variable) -> np.ndarray:
     _, first, kinds, repeats = np.unique(
         codes_of_rows([x.row_codes, y.row_codes]), return_index=True, return_inverse=True, return_counts=True
     )
-    if len(first) <= _FEW_VALUES or len(first) == x.rows:
+    if len(first) <= FEW_VALUES or len(first) == x.rows:
         return np.arange(x.rows)
     columns, random = [*x.columns.values(), *y.columns.values()], np.random.default_rng(0)
     order, multipliers = random.permutation(x.rows), random.integers(2**63, size=len(columns))
