@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ def _faiss_search(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.
     import faiss
     from threadpoolctl import threadpool_limits
 
-    search = partial(faiss.knn, xb=gallery, k=k, metric=faiss.METRIC_INNER_PRODUCT)
+    search: Any = partial(faiss.knn, xb=gallery, k=k, metric=faiss.METRIC_INNER_PRODUCT)
     threads = min(faiss.omp_get_max_threads(), _MOST_THREADS, len(queries) // _QUERIES_PER_THREAD)
     if threads < 2 or len(queries) * gallery.size < _MULTIPLIES_WORTH_THREADS:
         return search(queries)
