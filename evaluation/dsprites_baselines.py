@@ -12,7 +12,6 @@ import statistics
 import time
 from pathlib import Path
 
-import timm.optim
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -25,6 +24,7 @@ from mirepr.experiments import print_markdown, remembered
 from mirepr.hardware import choose_precision
 from mirepr.regularizers import bottleneck_penalty
 from mirepr.training.disentangling import ACTIVE_SD, score_latents, scored_part
+from mirepr.training.optimizers import create_optimizer
 
 LATENTS, BATCH_SIZE = 10, 128
 ABLATIONS = {"default": {}, "no-tc": {"tc_weight": 0.0}, "pixel-noise": {"shift": 0.0, "rotation": 0.0, "stretch": 0.0}}
@@ -56,7 +56,7 @@ def train_vae(source, kind, beta, seconds, seed):
     data = load_factored(source)
     encoder = create_encoder("momentnet", image_size=32, in_channels=1, normalize=True, latents=2 * LATENTS)
     model = nn.ModuleList([encoder, decoder := make_decoder()]).to(memory_format=torch.channels_last)
-    optimizer = timm.optim.create_optimizer_v2(model, "muon", lr=3e-3, momentum=0.9)
+    optimizer = create_optimizer(model, "muon", lr=3e-3, momentum=0.9)
     use_bfloat16, started = choose_precision("auto", torch.device("cpu")) == "bf16", time.perf_counter()
     while (done := (time.perf_counter() - started) / seconds) < 1:
         for group in optimizer.param_groups:

@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import timm.optim
 import torch
 from lightly.loss import NTXentLoss
 from lightly.transforms import SimCLRTransform
@@ -25,6 +24,7 @@ from mirepr.data.loading import default_workers
 from mirepr.evaluation import knn_probe
 from mirepr.experiments import print_markdown
 from mirepr.hardware import choose_precision
+from mirepr.training.optimizers import create_optimizer
 from mirepr.training.run_folder import Run
 
 PRESET = runpy.run_path(str(Path(__file__).parents[1] / "recipes" / "cifar10.py"))["PRESETS"]["cpu"]
@@ -48,7 +48,7 @@ def train_with_lightly(images, epochs, *, fast, tuned):
     )
     if tuned:
         criterion = NTXentLoss(PRESET["temperature"])
-        optimizer = timm.optim.create_optimizer_v2(encoder, "muon", PRESET["lr"], weight_decay=0.05, momentum=0.9)
+        optimizer = create_optimizer(encoder, "muon", lr=PRESET["lr"], weight_decay=0.05, momentum=0.9)
     else:
         criterion, optimizer = NTXentLoss(), torch.optim.SGD(encoder.parameters(), 0.06, 0.9, weight_decay=5e-4)
     schedule, started = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(loader)), time.perf_counter()

@@ -15,7 +15,6 @@ Kind = Literal["flat", "ivf", "hnsw"]
 Metric = Literal["cosine", "dot"]
 
 FORMAT_VERSION = 1
-INDEX_SUFFIX = ".index"
 _RECALL_SAMPLE = 500
 
 

@@ -12,6 +12,7 @@ from mirepr.losses.gradient_cache import encode_in_chunks
 from mirepr.models.encoder import Encoder, projection_head
 from mirepr.regularizers import TotalCorrelationLoss
 from mirepr.training.epochs import EpochModule
+from mirepr.training.optimizers import create_optimizer
 from mirepr.training.settings import Settings
 from mirepr.training.views import ViewBatches
 
@@ -47,7 +48,7 @@ class ContrastiveModule(EpochModule):
         self.configure_optimizers()  # a mistake in its options should show before a folder is touched
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return timm.optim.create_optimizer_v2(self.network, self.settings.optimizer, **self._optimizer_arguments)
+        return create_optimizer(self.network, self.settings.optimizer, **self._optimizer_arguments)
 
     def on_train_batch_start(self, batch: Tensor, index: int) -> None:
         steps, step = self.settings.epochs * len(self.batches), self.step_number(index)

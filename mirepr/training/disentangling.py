@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import timm.optim
 import torch
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from mirepr.models.momentnet import MOMENTNET
 from mirepr.regularizers import AffineWarp, InfoMaxTCLoss, MarginalLowerBound, batch_lower_bound
 from mirepr.training.epochs import EpochModule
 from mirepr.training.fitting import carry_out, note
+from mirepr.training.optimizers import create_optimizer
 from mirepr.training.ranks import joined_ranks
 from mirepr.training.run_folder import Run
 from mirepr.training.settings import DisentangleSettings, split_options
@@ -146,7 +146,7 @@ class InfoMaxModule(EpochModule):
         self._terms: list[dict[str, Tensor]] = []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return timm.optim.create_optimizer_v2(self, "muon", lr=self.settings.lr, momentum=0.9)
+        return create_optimizer(self, "muon", lr=self.settings.lr, momentum=0.9)
 
     def on_train_batch_start(self, batch: Tensor, index: int) -> None:
         self._done = self.step_number(index) / (self.settings.epochs * len(self.batches))
