@@ -2,7 +2,7 @@
 
 lightly starts as its documentation has it. Each later row adds some of the preset's choices.
 
-    python evaluation/time_to_accuracy.py --data cifar10 [--run runs/cifar10/cpu-infonce-0]
+    python evaluation/time_to_accuracy.py --data cifar10 [--run runs/cifar10/cpu/infonce-0]
 """
 
 import argparse

@@ -1,16 +1,18 @@
 """Self-supervised training on CIFAR-10, scored by kNN and linear probes.
 
 python recipes/cifar10.py --preset cpu
-python recipes/cifar10.py --preset full --loss pcc --data path/to/cifar10
+python recipes/cifar10.py --preset quick --losses infonce pcc drfc rje js --seeds 3
+python recipes/cifar10.py --preset full --losses pcc --data path/to/cifar10
 """
 
 import argparse
 from pathlib import Path
 
 import mirepr
-from mirepr.experiments import print_markdown
+from mirepr.experiments import mean_and_sd, print_markdown
 
 PRESETS = {
+    "quick": {"encoder": "convnet", "view_size": 16, "temperature": 0.2, "epochs": 2, "optimizer": "muon"},
     "cpu": {
         "encoder": "convnet",
         "encoder_options": {"strides": (1, 2, 1, 2, 1)},
@@ -41,21 +43,22 @@ def main() -> None:
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
     parser.add_argument("--data", default="cifar10", help="a local copy; the default downloads the official files")
     parser.add_argument("--out", type=Path, default=Path("runs/cifar10"))
-    parser.add_argument("--loss", choices=mirepr.list_losses(), default="infonce")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--losses", nargs="+", choices=mirepr.list_losses(), default=["infonce"])
+    parser.add_argument("--seeds", type=int, default=1, help="how many")
     parser.add_argument("--epochs", type=int, help="in place of the preset's")
     parser.add_argument("--validation", type=float, help="score on this share of the training set, for tuning")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
 
     settings = PRESETS[args.preset] | ({"epochs": args.epochs} if args.epochs else {})
-    settings |= {"loss": args.loss, "validation": args.validation, "device": args.device}
-    rows = []
-    for seed in args.seeds:
-        run = mirepr.train(args.data, out=args.out / f"{args.preset}-{args.loss}-{seed}", seed=seed, **settings)
-        scores = (f"{run.metrics[name]:.1%}" for name in ("knn_top1", "linear_top1"))
-        rows.append([seed, *scores, f"{run.metrics['train_seconds']:.0f}"])
-    print_markdown(["seed", "kNN", "linear", "training seconds"], rows)
+    settings |= {"validation": args.validation, "device": args.device}
+    found = mirepr.compare(args.data, out=args.out / args.preset, losses=args.losses, seeds=args.seeds, **settings)
+    scales = {"knn_top1": 100, "linear_top1": 100, "train_seconds": 1}
+    rows = [
+        [loss, *(mean_and_sd(each[name]["values"], scale=scale) for name, scale in scales.items())]
+        for loss, each in found["losses"].items()
+    ]
+    print_markdown(["loss", "kNN (%)", "linear (%)", "training seconds"], rows)
 
 
 if __name__ == "__main__":
