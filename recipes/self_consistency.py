@@ -79,7 +79,7 @@ def main() -> None:
         ranges = [f"{x.min():.2f} to {x.max():.2f}" for x in (plain, *(values / plain for values in changed))]
         table.append([method, f"{independent:.2f}", *ranges])
     first.set(title="independence", xlabel="rows in Y (0: another image)", ylabel="MI (nats)")
-    first.legend()
+    figure.legend(loc="outside right upper")
     for axes, (test, ideal) in zip(others, IDEAL_RATIOS.items(), strict=True):
         axes.axhline(ideal, color="black", linestyle="--")
         axes.set(title=test, xlabel="rows in Y", ylabel="ratio to the plain estimate", ylim=(0, 2.3))
