@@ -1,6 +1,8 @@
 """Estimators that need no training: counting, the Gaussian formula, and nearest neighbours."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,7 +26,8 @@ def _cells(x: Views, y: Views) -> list[np.ndarray]:
 
 def unrepeated_share(sample: Sample) -> float:
     """Of the rows. It estimates the chance that a new row is like none of these (Good 1953)."""
-    return float((np.bincount(_cells(sample.x, sample.y)[2]) == 1).sum() / len(sample))
+    cells = codes_of_rows([sample.x.codes.numpy(), sample.y.codes.numpy()])
+    return float((np.bincount(cells) == 1).sum() / len(sample))
 
 
 def counting(sample: Sample, seed: int) -> Finding:
@@ -84,14 +87,11 @@ def ksg(sample: Sample, seed: int, *, k: int = 5) -> Finding:
         return [*sides, np.hstack(sides)]
 
     own = spaces(*(_spread_ties(side, np.random.default_rng([seed, i])) for i, side in enumerate((sample.x, sample.y))))
-    *marginals, joint = map(KDTree, own)
+    joint, marginals = KDTree(own[2]), [_counter(side) for side in own[:2]]
 
     def pointwise(points: list[np.ndarray], k: int, *, in_sample: bool) -> np.ndarray:
         radii = np.nextafter(joint.query(points[2], [k + in_sample], p=np.inf, workers=-1)[0][:, 0], 0)
-        nearer = [
-            tree.query_ball_point(side, radii, p=np.inf, return_length=True, workers=-1) + (not in_sample)
-            for tree, side in zip(marginals, points, strict=False)
-        ]
+        nearer = [count(side, radii) + (not in_sample) for count, side in zip(marginals, points, strict=False)]
         return digamma(k) + digamma(n + (not in_sample)) - digamma(nearer).sum(0)
 
     values = pointwise(own, k, in_sample=True)
@@ -104,8 +104,25 @@ def ksg(sample: Sample, seed: int, *, k: int = 5) -> Finding:
     return Finding(estimate, float(values.std() / math.sqrt(n)), pmi)
 
 
+def _counter(rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """A function that counts the rows within each radius of each point."""
+    if rows.shape[1] > 1:
+        return partial(KDTree(rows).query_ball_point, p=np.inf, return_length=True, workers=-1)
+    line = np.sort(rows[:, 0])
+
+    def count(points: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        # A neighbour lies just past each radius, and rounding the sum must not take it in.
+        centres = points[:, 0]
+        radii = (radii - 2 * np.spacing(np.abs(centres) + radii)).clip(min=0)
+        return line.searchsorted(centres + radii, "right") - line.searchsorted(centres - radii)
+
+    return count
+
+
 def _spread_ties(side: Views, random: np.random.Generator) -> np.ndarray:
     """Scores in which a rounded column's ties take their ranks at random. Left as small clumps, they read high."""
     scores, codes = side.scores.numpy(), side.codes.numpy()
+    if (codes.max(0) == len(codes) - 1).all():
+        return scores
     ranks = (codes + random.random(codes.shape)).argsort(0).argsort(0)
     return np.where(codes.max(0) < FEW_VALUES, scores, ndtri((ranks + 0.5) / len(ranks)))

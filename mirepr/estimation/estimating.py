@@ -30,7 +30,7 @@ MOST_ROWS = 100_000
 # "auto" counts if a new row has at most this chance of being unlike all the others.
 _MOST_UNREPEATED = 0.02
 # In this few columns, neighbours resolve sharp edges that a network blurs, but only well below their ceiling.
-_MOST_KSG_COLUMNS, _KSG_HEADROOM, _KSG_TRIAL_ROWS = 3, 2.0, 20_000
+_MOST_KSG_COLUMNS, _KSG_HEADROOM = 3, 2.0
 _STEPS = 1500
 
 
@@ -81,12 +81,12 @@ def estimate_mi(
         method, found = "constant", Finding(Estimate(0), 0, lambda x, _: np.zeros(len(x.scores)))
     else:
         _check_options(method, options)
-        if method == "auto":
-            method = _suited_to(sample, seed)
-            options = options if method == "hybrid" else {}
         with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.autocast("cpu", enabled=False):
             torch.default_generator.manual_seed(seed)
-            found = _run(method, sample, variables[1], seed, options)
+            if method == "auto":
+                method, found = _run_what_suits(sample, variables[1], seed, options)
+            else:
+                found = _run(method, sample, variables[1], seed, options)
     if not math.isfinite(found.estimate.mi):
         raise FloatingPointError(f'{method} diverged on this data; "auto" cannot')
 
@@ -114,15 +114,15 @@ def _paired(*named: tuple[Any, str]) -> list[np.ndarray]:
     return [x, y]
 
 
-def _suited_to(sample: Sample, seed: int) -> str:
-    if sample.ids is not None:  # only folds can keep related rows apart
-        return "hybrid"
-    if classical.unrepeated_share(sample) <= _MOST_UNREPEATED:
-        return "counting"
-    if sample.x.scores.shape[1] + sample.y.scores.shape[1] > _MOST_KSG_COLUMNS:
-        return "hybrid"
-    rough = classical.ksg(sample.select(slice(_KSG_TRIAL_ROWS)), seed).estimate
-    return "ksg" if rough.mi < rough.ceiling - _KSG_HEADROOM else "hybrid"
+def _run_what_suits(sample: Sample, y: Variable, seed: int, options: dict[str, Any]) -> tuple[str, Finding]:
+    if sample.ids is None:  # only folds can keep related rows apart
+        if classical.unrepeated_share(sample) <= _MOST_UNREPEATED:
+            return "counting", classical.counting(sample, seed)
+        if sample.x.scores.shape[1] + sample.y.scores.shape[1] <= _MOST_KSG_COLUMNS:
+            found = classical.ksg(sample, seed)
+            if found.estimate.mi < found.estimate.ceiling - _KSG_HEADROOM:
+                return "ksg", found
+    return "hybrid", _run("hybrid", sample, y, seed, options)
 
 
 def _check_options(method: str, options: dict[str, Any]) -> None:

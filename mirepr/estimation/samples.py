@@ -1,5 +1,6 @@
 """Samples as the estimators take them: free of scale, of constant columns and of copied rows."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -127,7 +128,12 @@ class Variable:
 
 def codes_of_rows(columns: list[np.ndarray]) -> np.ndarray:
     """From columns of integers, one integer per row that is equal where the rows are."""
-    rows = np.ascontiguousarray(np.column_stack(columns))
+    rows = np.column_stack(columns) + 1  # a new value's code is −1
+    sizes = (rows.max(0) + 1).tolist()
+    if math.prod(sizes) <= 2 * len(rows):  # few enough cells to count, which is far quicker than sorting
+        cells = np.ravel_multi_index(tuple(rows.T), sizes)
+        return (np.bincount(cells) > 0).cumsum()[cells] - 1
+    rows = np.ascontiguousarray(rows)
     return np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0], return_inverse=True)[1]
 
 
@@ -138,11 +144,12 @@ def rows_without_copies(x: Variable, y: Variable) -> np.ndarray:
     its repeats are evidence. So equal rows are copies if they agree in too many columns, or share a continuous
     value that no other row has, and which rounding does not explain.
     """
-    _, first, kinds, repeats = np.unique(
-        codes_of_rows([x.row_codes, y.row_codes]), return_index=True, return_inverse=True, return_counts=True
-    )
-    if len(first) <= FEW_VALUES or len(first) == x.rows:
+    if any(len(column.levels) == x.rows for column in (*x.all_columns, *y.all_columns)):
         return np.arange(x.rows)
+    kinds = codes_of_rows([x.row_codes, y.row_codes])
+    if not FEW_VALUES < len(repeats := np.bincount(kinds)) < x.rows:
+        return np.arange(x.rows)
+    first = np.unique(kinds, return_index=True)[1]
     columns, random = [*x.columns.values(), *y.columns.values()], np.random.default_rng(0)
     order, multipliers = random.permutation(x.rows), random.integers(2**63, size=len(columns))
     hashes = sum(column.codes * multiplier for column, multiplier in zip(columns, multipliers, strict=True))

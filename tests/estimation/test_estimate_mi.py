@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import special, stats
 from shell import mirepr, results
 from sklearn.feature_selection import mutual_info_regression
 from sklearn.metrics import mutual_info_score
@@ -165,3 +165,21 @@ def test_the_command_reads_numbers_and_text(tmp_path, monkeypatch):
     done = mirepr("estimate", "few.npy", "few.npy")
     assert done.exit_code == 1
     assert "needs 50, and there are 10 rows" in done.stderr
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_ksg_equals_a_loop_over_all_distances(columns):
+    random, n, k = np.random.default_rng(0), 300, 4
+    x = random.normal(size=(n, columns))
+    y = x[:, :1] + random.normal(size=(n, 1))
+    scores = [stats.norm.ppf((stats.rankdata(side, axis=0) - 0.5) / n) for side in (x, y)]
+    # Equal ranks give exactly equal gaps, so the loop must break ties with the same noise.
+    noise = np.random.default_rng(0)
+    scores = [side + 1e-9 * noise.standard_normal(side.shape) for side in scores]
+    terms = []
+    for row in range(n):
+        gaps = [np.delete(np.abs(side - side[row]).max(1), row) for side in scores]
+        radius = np.sort(np.maximum(*gaps))[k - 1]
+        terms.append(sum(special.digamma((each < radius).sum() + 1) for each in gaps))
+    expected = special.digamma(k) + special.digamma(n) - np.mean(terms)
+    assert estimate_mi(x, y, method="ksg", k=k).mi == pytest.approx(expected, abs=1e-9)
