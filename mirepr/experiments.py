@@ -29,6 +29,15 @@ def mean_and_sd(values: Sequence[float], digits: int = 1, scale: float = 1) -> s
     return " ± ".join(f"{scale * part:.{digits}f}" for part in parts)
 
 
+def comparison_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """From what `compare` returns: each loss, its kNN and linear accuracy in percent, and its training seconds."""
+    scales = {"knn_top1": 100, "linear_top1": 100, "train_seconds": 1}
+    return [
+        [label, *(mean_and_sd(each[name]["values"], scale=scale) for name, scale in scales.items())]
+        for label, each in summary["losses"].items()
+    ]
+
+
 def print_markdown(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import mirepr
-from mirepr.experiments import mean_and_sd, print_markdown
+from mirepr.experiments import comparison_rows, print_markdown
 
 PRESETS = {
     "quick": {"encoder": "convnet", "view_size": 16, "temperature": 0.2, "epochs": 2, "optimizer": "muon"},
@@ -53,12 +53,7 @@ def main() -> None:
     settings = PRESETS[args.preset] | ({"epochs": args.epochs} if args.epochs else {})
     settings |= {"validation": args.validation, "device": args.device}
     found = mirepr.compare(args.data, out=args.out / args.preset, losses=args.losses, seeds=args.seeds, **settings)
-    scales = {"knn_top1": 100, "linear_top1": 100, "train_seconds": 1}
-    rows = [
-        [loss, *(mean_and_sd(each[name]["values"], scale=scale) for name, scale in scales.items())]
-        for loss, each in found["losses"].items()
-    ]
-    print_markdown(["loss", "kNN (%)", "linear (%)", "training seconds"], rows)
+    print_markdown(["loss", "kNN (%)", "linear (%)", "training seconds"], comparison_rows(found))
 
 
 if __name__ == "__main__":

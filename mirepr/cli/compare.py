@@ -8,7 +8,7 @@ import typer
 
 from mirepr.cli.console import in_panel, parse_options, print_table, show, working
 from mirepr.cli.train import read_settings, train
-from mirepr.experiments import mean_and_sd
+from mirepr.experiments import comparison_rows
 from mirepr.training.settings import COMPARED_LOSSES
 
 
@@ -37,12 +37,8 @@ def compare(
         show(summary, as_json=True)
         return
 
-    scales = {"knn_top1": 100, "linear_top1": 100, "train_seconds": 1}
-    rows = [
-        [label, *(mean_and_sd(each[name]["values"], scale=scale) for name, scale in scales.items())]
-        for label, each in summary["losses"].items()
-    ]
-    print_table([f"mean ± SD of {seeds}" if seeds > 1 else "", "kNN (%)", "linear (%)", "training seconds"], rows)
+    header = [f"mean ± SD of {seeds}" if seeds > 1 else "", "kNN (%)", "linear (%)", "training seconds"]
+    print_table(header, comparison_rows(summary))
     show({"plot": out / "comparison.png"}, as_json=False)
 
 
