@@ -35,7 +35,9 @@ def _faiss_search(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.
     from threadpoolctl import threadpool_limits
 
     search: Any = partial(faiss.knn, xb=gallery, k=k, metric=faiss.METRIC_INNER_PRODUCT)
-    threads = min(faiss.omp_get_max_threads(), _MOST_THREADS, len(queries) // _QUERIES_PER_THREAD)
+    # With too few numbers in its share of the queries, FAISS leaves BLAS for a far slower loop.
+    least_share = max(_QUERIES_PER_THREAD, faiss.cvar.distance_compute_blas_threshold // queries.shape[1] + 1)
+    threads = min(faiss.omp_get_max_threads(), _MOST_THREADS, len(queries) // least_share)
     if threads < 2 or len(queries) * gallery.size < _MULTIPLIES_WORTH_THREADS:
         return search(queries)
     # FAISS gains little from its own threads, which meet after every block of scores.

@@ -50,6 +50,7 @@ def test_a_search_on_several_threads_gives_the_same_rows_and_leaves_the_thread_c
     expected = np.argsort(-(queries.astype(float) @ gallery.T), axis=1)[:, :3]
     monkeypatch.setattr(search, "_MULTIPLIES_WORTH_THREADS", 0)
     monkeypatch.setattr(faiss, "omp_get_max_threads", lambda: 3)
+    monkeypatch.setattr(faiss.cvar, "distance_compute_blas_threshold", 20)
     before = threadpool_info()
     np.testing.assert_array_equal(search.exact_search(gallery, "faiss")(queries, 3)[1], expected)
     assert threadpool_info() == before
