@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from reporting import describe_hardware, median_seconds
+from reporting import describe_hardware, median_seconds, print_markdown
 
-from mirepr.data.sprites import draw_sprites
-from mirepr.experiments import print_markdown
+from mirepr.data.builtin.sprites import draw_sprites
 
 SIZES = (1000, 10_000)
 TRAINING = "--data images.npz --encoder convnet --epochs 1"

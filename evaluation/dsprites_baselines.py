@@ -14,17 +14,17 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from reporting import cached_result, print_markdown
 from torch import nn
 from torch.distributions import Normal
 
 from mirepr import create_encoder, disentangle, embed
 from mirepr.data import load_factored
 from mirepr.evaluation import mig
-from mirepr.experiments import print_markdown, remembered
 from mirepr.hardware import choose_precision
 from mirepr.regularizers import bottleneck_penalty
-from mirepr.training.disentangling import ACTIVE_SD, score_latents, scored_part
-from mirepr.training.optimizers import create_optimizer
+from mirepr.training.loop.optimizers import create_optimizer
+from mirepr.training.tasks.disentangle.task import ACTIVE_SD, score_latents, scored_part
 
 LATENTS, BATCH_SIZE = 10, 128
 ABLATIONS = {"default": {}, "no-tc": {"tc_weight": 0.0}, "pixel-noise": {"shift": 0.0, "rotation": 0.0, "stretch": 0.0}}
@@ -97,7 +97,7 @@ def main():
     def vae(method, seed):
         seconds = args.seconds or math.ceil(max(ours("default", each)["train_seconds"] for each in args.seeds))
         kind, beta = method.split(":")
-        return remembered(
+        return cached_result(
             args.out, train_vae, source=args.data, kind=kind, beta=float(beta), seconds=seconds, seed=seed
         )
 

@@ -6,13 +6,12 @@ python evaluation/estimate_speed.py
 from functools import partial
 
 import torch
-from reporting import describe_hardware, median_seconds
+from reporting import describe_hardware, median_seconds, print_markdown
 from sklearn.feature_selection import mutual_info_regression
 from sklearn.metrics import mutual_info_score
 
 from mirepr import estimate_mi
 from mirepr.estimation.distributions import correlated_gaussians
-from mirepr.experiments import print_markdown
 
 
 def cases(rows):

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from reporting import describe_hardware
+from reporting import describe_hardware, print_markdown
 
 from mirepr import create_loss, list_losses
-from mirepr.experiments import print_markdown
 from mirepr.hardware import choose_device
 
 

@@ -8,11 +8,10 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from reporting import describe_hardware, median_seconds
+from reporting import describe_hardware, median_seconds, print_markdown
 
 from mirepr import create_loss, list_losses
 from mirepr.adapters import MetricLearningLoss, OpenClipLoss, SentenceTransformersLoss
-from mirepr.experiments import print_markdown
 from mirepr.hardware import choose_device
 from mirepr.pairs.kernels import inner_products
 

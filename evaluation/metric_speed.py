@@ -13,11 +13,10 @@ from disent import metrics
 from disent.dataset import DisentDataset
 from disent.dataset.data import GroundTruthData
 from loss_memory import added_megabytes
-from reporting import describe_hardware
+from reporting import describe_hardware, print_markdown
 
 from mirepr import InfoMaxTCLoss
 from mirepr.evaluation import dci, factorvae_score, mig, sap
-from mirepr.experiments import print_markdown
 from mirepr.regularizers import PixelNoise
 
 SIZES, CPU = (3, 6, 10, 16, 16), torch.device("cpu")

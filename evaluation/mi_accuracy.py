@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from reporting import describe_hardware
+from reporting import describe_hardware, print_markdown
 
 from mirepr import estimate_mi
 from mirepr.estimation.canonical import canonical_directions
 from mirepr.estimation.distributions import known_distributions
-from mirepr.experiments import print_markdown
 
 
 class Trial(NamedTuple):

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from lightly.transforms import SimCLRTransform
 from lightly.utils.benchmarking.knn import knn_predict
-from reporting import describe_hardware, median_seconds
+from reporting import describe_hardware, median_seconds, print_markdown
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
@@ -23,7 +23,6 @@ from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from mirepr import create_encoder, embed
 from mirepr.data import BatchAugment, load_images
 from mirepr.evaluation import knn_probe, linear_probe
-from mirepr.experiments import print_markdown
 
 
 def row(task, peer_name, ours, peer, rounds=3):

@@ -3,10 +3,15 @@
 import platform
 import re
 import statistics
+import sys
 import time
 from pathlib import Path
 
 import torch
+
+sys.path.append(str(Path(__file__).parents[1] / "recipes"))
+from results import cached_result as cached_result
+from results import print_markdown as print_markdown
 
 
 def describe_hardware(device):

@@ -11,10 +11,9 @@ import torch
 import torch.nn.functional as F
 from loss_memory import added_megabytes
 from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
-from reporting import describe_hardware, median_seconds
+from reporting import describe_hardware, median_seconds, print_markdown
 
 from mirepr.evaluation import Index, retrieval
-from mirepr.experiments import print_markdown
 from mirepr.pairs.kernels import inner_products
 
 CPU = torch.device("cpu")

@@ -15,12 +15,12 @@ from functools import cache
 import torch
 from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
-from reporting import describe_hardware
+from reporting import describe_hardware, print_markdown
 
 from mirepr import create_encoder, create_loss
+from mirepr.cli.summaries import mean_and_sd
 from mirepr.data import BatchAugment, load_images
 from mirepr.evaluation import embed, knn_probe
-from mirepr.experiments import mean_and_sd, print_markdown
 from mirepr.hardware import choose_device, choose_precision
 
 BATCH_SIZE = 256

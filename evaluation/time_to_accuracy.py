@@ -14,18 +14,17 @@ from pathlib import Path
 import torch
 from lightly.loss import NTXentLoss
 from lightly.transforms import SimCLRTransform
-from reporting import describe_hardware
+from reporting import describe_hardware, print_markdown
 from torch.utils.data import DataLoader
 from torchvision.transforms.functional import to_pil_image
 
 import mirepr
 from mirepr.data import load_images
-from mirepr.data.loading import default_workers
+from mirepr.data.images.loading import default_workers
 from mirepr.evaluation import knn_probe
-from mirepr.experiments import print_markdown
 from mirepr.hardware import choose_precision
-from mirepr.training.optimizers import create_optimizer
-from mirepr.training.run_folder import Run
+from mirepr.training.loop.optimizers import create_optimizer
+from mirepr.training.loop.run_folder import Run
 
 PRESET = runpy.run_path(str(Path(__file__).parents[1] / "recipes" / "cifar10.py"))["PRESETS"]["cpu"]
 CPU = torch.device("cpu")

@@ -5,33 +5,63 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def atomic_write(path: str | os.PathLike[str], *, replace: bool = True) -> Iterator[IO[bytes]]:
+    """A file that takes the name `path` once it is whole. Without `replace`, the first writer to finish keeps it."""
     path = Path(path)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not replace:
+            path.touch(exist_ok=False)  # only one process can create a name
         partial.replace(path)
     except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+        if error.errno is None:  # the caller's own error, which has its message already
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
+def check_output(path: Path, *, overwrite: bool, inputs: Iterable[Any] = (), suffix: str | None = None) -> None:
+    """Refuse to write `path` if it is one of `inputs`, or if it exists and `overwrite` is off."""
+    if suffix is not None and path.suffix.lower() != suffix:
+        raise ValueError(f"{path} must end in {suffix}")
+    if not path.exists():
+        return
+    for source in existing_paths(inputs):
+        if source.samefile(path) or (path.is_dir() and source.resolve().is_relative_to(path.resolve())):
+            raise FileExistsError(f"writing {path} would destroy the input {source}: choose another name")
+    if not overwrite:
+        raise FileExistsError(f"{path} exists: choose another name, or use --overwrite")
+
+
+def existing_paths(values: Iterable[Any]) -> list[Path]:
+    """Those of `values` that name a file or a folder. Arrays, models' names and the like are passed over."""
+    expanded = (os.path.expanduser(value) for value in values if isinstance(value, str | os.PathLike))  # noqa: PTH111
+    return [Path(path) for path in expanded if os.path.exists(path)]  # noqa: PTH110 (Path.exists raises on long text)
+
+
+def json_text(content: Any, indent: int | None = None) -> str:
+    """Valid JSON, which has no NaN or infinity. They become null."""
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=indent)
+
+
 def write_json(path: Path, content: Any) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
+        file.write(json_text(content, indent=2).encode() + b"\n")
 
 
 def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -8,8 +8,10 @@ python recipes/cifar10.py --preset full --losses pcc --data path/to/cifar10
 import argparse
 from pathlib import Path
 
+from results import print_markdown
+
 import mirepr
-from mirepr.experiments import comparison_rows, print_markdown
+from mirepr.cli.summaries import comparison_rows
 
 PRESETS = {
     "quick": {"encoder": "convnet", "view_size": 16, "temperature": 0.2, "epochs": 2, "optimizer": "muon"},

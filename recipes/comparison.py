@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from results import print_markdown
 
 import mirepr
+from mirepr.cli.summaries import mean_and_sd
 from mirepr.evaluation import retrieval
-from mirepr.experiments import mean_and_sd, print_markdown
 from mirepr.training.settings import COMPARED_LOSSES
 
 Embed = Callable[[np.ndarray], np.ndarray]

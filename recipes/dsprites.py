@@ -7,8 +7,9 @@ import argparse
 import statistics
 from pathlib import Path
 
+from results import print_markdown
+
 import mirepr
-from mirepr.experiments import print_markdown
 
 SCORES = ("mig", "dci", "sap", "factorvae_score")
 

@@ -18,9 +18,9 @@ from scipy.sparse.csgraph import connected_components
 import mirepr
 from mirepr.arrays import unit_rows
 from mirepr.data import load_images
-from mirepr.data.image_files import ImageFiles
+from mirepr.data.images.files import ImageFiles
 from mirepr.evaluation import Index, retrieval
-from mirepr.training.run_folder import Run
+from mirepr.training.loop.run_folder import Run
 
 SAME_PICTURE = 0.95  # a cosine between image features
 GENDERED = r"\b(person|people|man|men|woman|women|boy|girl|male|female)\b"

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 import torch.nn.functional as F
+from results import print_markdown
 from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 from torch import Tensor, nn
 from torch.distributions import Normal
 
 from mirepr import InfoNCELoss, TotalCorrelationLoss, estimate_mi
+from mirepr.cli.summaries import mean_and_sd
 from mirepr.evaluation import knn_probe
-from mirepr.experiments import mean_and_sd, print_markdown
 from mirepr.regularizers import AdversarialLoss, BarberAgakovLoss, CLUBLoss, bottleneck_penalty
 
 DIGITS = load_digits()

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from estimator_training import Batch, train
 from matplotlib.figure import Figure
+from results import cached_result, print_markdown
 
 from mirepr import ConcatCritic, NeuralEstimator, SeparableCritic
 from mirepr.estimation.distributions import correlated_gaussians
 from mirepr.evaluation.plots import save_figure
-from mirepr.experiments import print_markdown, remembered
 
 DIMS, LEVELS = 50, (2, 5, 10, 15)
 METHODS = ("rje", "rje-b", "mine", "nwj", "smile")
@@ -53,7 +53,7 @@ def main() -> None:
     for method in METHODS:
         found = np.array(
             [
-                [remembered(args.out, readings, method=method, mi=mi, seed=seed, **settings) for mi in LEVELS]
+                [cached_result(args.out, readings, method=method, mi=mi, seed=seed, **settings) for mi in LEVELS]
                 for seed in args.seeds
             ]
         )

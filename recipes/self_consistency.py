@@ -15,12 +15,12 @@ import torch
 import torch.nn.functional as F
 from estimator_training import Batch, train
 from matplotlib.figure import Figure
+from results import cached_result, print_markdown
 from torch import Tensor
 
 from mirepr import NeuralEstimator, SeparableCritic, estimate_mi
 from mirepr.data import load_images
 from mirepr.evaluation.plots import save_figure
-from mirepr.experiments import print_markdown, remembered
 
 SIDE, BATCH_SIZE, KEPT_ROWS = 16, 64, (2, 4, 8, 16)
 METHODS = ("infonce", "mine", "smile", "pcc", "auto")
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    measured = functools.partial(remembered, args.out, measure, source=args.data, steps=args.steps, seed=args.seed)
+    measured = functools.partial(cached_result, args.out, measure, source=args.data, steps=args.steps, seed=args.seed)
 
     figure, table = Figure(figsize=(10, 3.2), layout="constrained"), []
     first, *others = figure.subplots(1, 3)

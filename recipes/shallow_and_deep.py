@@ -14,12 +14,13 @@ from pathlib import Path
 import timm.optim
 import torch
 from lightly.models.modules import SimCLRProjectionHead
+from results import cached_result, print_markdown
 from torch import Tensor, nn
 
 import mirepr
+from mirepr.cli.summaries import mean_and_sd
 from mirepr.data import BatchAugment, ImageData, load_images
 from mirepr.evaluation import linear_probe
-from mirepr.experiments import mean_and_sd, print_markdown, remembered
 from mirepr.hardware import choose_precision
 
 LOSSES = ("cpc", "drfc", "js", "pcc")
@@ -120,7 +121,7 @@ def main() -> None:
             "source": args.data,
             "validation": args.validation,
         }
-        return mean_and_sd([remembered(args.out, accuracy, seed=seed, **settings) for seed in args.seeds], scale=100)
+        return mean_and_sd([cached_result(args.out, accuracy, seed=seed, **settings) for seed in args.seeds], scale=100)
 
     rows = [[loss or "untrained", *(cell(task, loss) for task in args.tasks)] for loss in (*LOSSES, None)]
     print_markdown(["linear accuracy (%)", *args.tasks], rows)

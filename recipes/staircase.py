@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from estimator_training import training
 from matplotlib.figure import Figure
+from results import cached_result, print_markdown
 
 from mirepr import ConcatCritic, NeuralEstimator, SeparableCritic, estimate_mi
 from mirepr.estimation.distributions import correlated_gaussians
 from mirepr.estimation.neural import OBJECTIVES
 from mirepr.evaluation.plots import save_figure
-from mirepr.experiments import print_markdown, remembered
 
 DIMS, BATCH_SIZE, LEVELS, READINGS_PER_LEVEL = 20, 128, (2, 4, 6, 8, 10), 400
 CRITICS = {"separable": lambda: SeparableCritic(DIMS, hidden=128), "concat": lambda: ConcatCritic(DIMS, hidden=512)}
@@ -96,7 +96,7 @@ def main() -> None:
     results: dict[str, dict[str, Any]] = {task: {} for task in args.tasks}
     for task, found in results.items():
         for method in args.methods:
-            found |= remembered(args.out, climb, method=method, task=task, **settings)
+            found |= cached_result(args.out, climb, method=method, task=task, **settings)
         rows = [[name, *map(errors, [name] * len(LEVELS), np.array(x), LEVELS)] for name, x in found.items()]
         print_markdown([f"{task}: bias / SD / RMSE", *(f"{level} nats" for level in LEVELS)], rows)
     plot(results, args.out / "staircase.png")

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
-from mirepr.data.shapes import draw_shapes
+from mirepr.data.builtin.shapes import draw_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

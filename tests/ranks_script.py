@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mirepr import ConcatCritic, GradientCache, InfoNCELoss, LearnedCosineCritic
 from mirepr.adapters import OpenClipLoss
 from mirepr.pairs import grid
-from mirepr.training.ranks import joined_ranks
+from mirepr.training.loop.processes import joined_ranks
 
 # For each case: the loss's options, and its call on three views and a key per row.
 CASES = {

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from mirepr.cli.console import in_panel, parse_options, print_table, show, working
+from mirepr.cli.summaries import comparison_rows
 from mirepr.cli.train import read_settings, train
-from mirepr.experiments import comparison_rows
 from mirepr.training.settings import COMPARED_LOSSES
 
 

@@ -1,7 +1,6 @@
 """What the commands share: options, errors and printing."""
 
 import ast
-import json
 import os
 import sys
 import warnings
@@ -12,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mirepr.files import printable
+from mirepr.files import json_text, printable
 
 LOSS_NAMES = "infonce, pcc, drfc, rje, js, rpc or dv."
 
@@ -89,7 +88,7 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
 
 def show(results: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(results))
+        print(json_text(results))
         return
 
     def cell(name: str, value: Any) -> str:

@@ -53,7 +53,7 @@ def probe(
         from mirepr.evaluation.embedding import embed_labelled, run_probes
         from mirepr.evaluation.embedding_files import load_labelled_embeddings
         from mirepr.models.lookup import find_encoder
-        from mirepr.training.run_folder import Run
+        from mirepr.training.loop.run_folder import Run
 
         if model.lower().endswith(".npz"):
             if data is not None:

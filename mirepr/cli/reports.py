@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mirepr.cli.console import print_table
 
 if TYPE_CHECKING:
-    from mirepr.evaluation.index import Matches
+    from mirepr.evaluation.search.index import Matches
     from mirepr.models.aligner import Aligner
 
 

@@ -12,7 +12,7 @@ from mirepr.cli.reports import match_rows, show_matches, show_retrieval
 from mirepr.files import write_csv
 
 if TYPE_CHECKING:
-    from mirepr.data.tables import Table
+    from mirepr.data.tables.reading import Table
     from mirepr.evaluation import Index
     from mirepr.models.aligner import Aligner
 
@@ -91,7 +91,7 @@ def _in_one_space(sides: list["Table"], aligner: "Aligner | None") -> list["Tabl
 
 
 def _as_gallery(index: "Index", queries: "Table", source: str) -> "Table":
-    from mirepr.data.tables import Table
+    from mirepr.data.tables.reading import Table
 
     # An index that was given no ids has row numbers for them.
     has_ids = index.ids.dtype.kind == "U" or queries.ids is not None

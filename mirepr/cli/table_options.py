@@ -8,7 +8,7 @@ import typer
 from mirepr.cli.console import tell
 
 if TYPE_CHECKING:
-    from mirepr.data.tables import Table
+    from mirepr.data.tables.reading import Table
 
 FORMATS = ".csv, .tsv, .npy, .npz, .safetensors or .pt"
 _PANEL = "Columns (give an option once for both files, or twice for one each)"
@@ -38,7 +38,7 @@ def read_tables(
     **options: Any,
 ) -> list["Table"]:
     """Reads each file, and says which columns it used."""
-    from mirepr.data.tables import read_table
+    from mirepr.data.tables.reading import read_table
 
     given = {"features": features, "id": id, "label": label}
     for name, values in given.items():

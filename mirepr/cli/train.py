@@ -69,7 +69,7 @@ def train(
     """Train an encoder on images, and score it. The same command resumes a run that was stopped."""
     with working():
         options = read_settings({name: value for name, value in context.params.items() if name != "json"})
-        from mirepr.training import pretraining
+        from mirepr.training.tasks.train import task as pretraining
 
         run = pretraining.train(**options)
     if os.environ.get("RANK", "0") == "0":

@@ -1,20 +1,5 @@
 """Readers for images and for tables of features, the built-in data, and augmentation."""
 
-from mirepr.data.augment import BatchAugment
-from mirepr.data.factored import FactoredImages, load_factored
-from mirepr.data.images import UNLABELLED, ImageData, Split
-from mirepr.data.sources import Source, load_images
-from mirepr.data.tables import Table, read_table
+import lazy_loader
 
-__all__ = [
-    "UNLABELLED",
-    "BatchAugment",
-    "FactoredImages",
-    "ImageData",
-    "Source",
-    "Split",
-    "Table",
-    "load_factored",
-    "load_images",
-    "read_table",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from mirepr.arrays import as_numpy, fingerprint, open_arrays, reading
-from mirepr.data import dsprites
-from mirepr.data.delimited import Sheet, read_sheet
-from mirepr.data.image_files import ImageFiles
-from mirepr.data.loading import square_batches
-from mirepr.data.sources import Source, load_images
-from mirepr.data.sprites import draw_sprites
-from mirepr.data.tables import TEXT_SUFFIXES, counts_rows, read_table
+from mirepr.data.builtin import dsprites
+from mirepr.data.builtin.sprites import draw_sprites
+from mirepr.data.images.files import ImageFiles
+from mirepr.data.images.loading import square_batches
+from mirepr.data.images.sources import Source, load_images
+from mirepr.data.tables.delimited import Sheet, read_sheet
+from mirepr.data.tables.reading import TEXT_SUFFIXES, counts_rows, read_table
 
 BUILT_IN = "sprites"
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from mirepr.arrays import as_codes
-from mirepr.data.paired import agreed_keys, as_table
-from mirepr.data.tables import Table
+from mirepr.data.tables.paired import agreed_keys, as_table
+from mirepr.data.tables.reading import Table
 from mirepr.estimation import classical, learned
 from mirepr.estimation.crossfit import Fit, cross_fitted
 from mirepr.estimation.hybrid import fit_hybrid

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import rgb_to_grayscale
 
 from mirepr.data import ImageData, Split, load_images
-from mirepr.data.images import LARGEST_DEFAULT_SIZE
-from mirepr.data.loading import square_batches
-from mirepr.evaluation.knn import knn_probe
-from mirepr.evaluation.linear import linear_probe
+from mirepr.data.images.collection import LARGEST_DEFAULT_SIZE
+from mirepr.data.images.loading import square_batches
+from mirepr.evaluation.probes.knn import knn_probe
+from mirepr.evaluation.probes.linear import linear_probe
 from mirepr.models.encoder import Encoder
 
 _PIXELS_PER_BATCH = 2**18

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirepr.arrays import as_features
-from mirepr.data.tables import Table
+from mirepr.data.tables.reading import Table
 from mirepr.models.calibration import Calibration
 from mirepr.models.storage import load_module, save_module
 

@@ -17,7 +17,7 @@ from typer.main import get_command
 
 from mirepr import load_encoder
 from mirepr.cli import app
-from mirepr.data.image_files import ImageFile
+from mirepr.data.images.files import ImageFile
 from mirepr.training.settings import Runtime, Settings
 
 SMALL = ["--encoder", "convnet", "--encoder-option", "channels=8,16", "--encoder-option", "strides=2,2"]

@@ -6,7 +6,8 @@ import pytest
 import torch
 from PIL import Image
 
-from mirepr.data import dsprites, load_factored
+from mirepr.data import load_factored
+from mirepr.data.builtin import dsprites
 
 
 @pytest.fixture

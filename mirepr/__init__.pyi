@@ -1,0 +1,31 @@
+from .estimation.estimating import estimate_mi as estimate_mi
+from .estimation.neural import NeuralEstimator as NeuralEstimator
+from .evaluation.embedding import embed as embed
+from .losses import BilinearCritic as BilinearCritic
+from .losses import ConcatCritic as ConcatCritic
+from .losses import DotCritic as DotCritic
+from .losses import DRFCLoss as DRFCLoss
+from .losses import DVLoss as DVLoss
+from .losses import GradientCache as GradientCache
+from .losses import InfoNCELoss as InfoNCELoss
+from .losses import JSLoss as JSLoss
+from .losses import LearnedCosineCritic as LearnedCosineCritic
+from .losses import PairLoss as PairLoss
+from .losses import PCCLoss as PCCLoss
+from .losses import RJELoss as RJELoss
+from .losses import RPCLoss as RPCLoss
+from .losses import SeparableCritic as SeparableCritic
+from .losses import create_loss as create_loss
+from .losses import list_losses as list_losses
+from .models.aligner import load_aligner as load_aligner
+from .models.encoder import create_encoder as create_encoder
+from .models.encoder import load_encoder as load_encoder
+from .regularizers import InfoMaxTCLoss as InfoMaxTCLoss
+from .regularizers import TotalCorrelationLoss as TotalCorrelationLoss
+from .training.tasks.align.audit import audit as audit
+from .training.tasks.align.task import align as align
+from .training.tasks.disentangle.task import disentangle as disentangle
+from .training.tasks.train.comparison import compare as compare
+from .training.tasks.train.task import train as train
+
+__version__: str

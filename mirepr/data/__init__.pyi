@@ -1,0 +1,10 @@
+from .factored import FactoredImages as FactoredImages
+from .factored import load_factored as load_factored
+from .images.augment import BatchAugment as BatchAugment
+from .images.collection import UNLABELLED as UNLABELLED
+from .images.collection import ImageData as ImageData
+from .images.collection import Split as Split
+from .images.sources import Source as Source
+from .images.sources import load_images as load_images
+from .tables.reading import Table as Table
+from .tables.reading import read_table as read_table

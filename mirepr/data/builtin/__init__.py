@@ -1,0 +1,1 @@
+"""The data that mirepr draws or downloads by itself."""

@@ -1,0 +1,11 @@
+from .disentanglement.metrics import dci as dci
+from .disentanglement.metrics import factorvae_score as factorvae_score
+from .disentanglement.metrics import mig as mig
+from .disentanglement.metrics import sap as sap
+from .disentanglement.plots import plot_information as plot_information
+from .disentanglement.plots import plot_selectivity as plot_selectivity
+from .embedding import embed as embed
+from .probes.knn import knn_probe as knn_probe
+from .probes.linear import linear_probe as linear_probe
+from .search.index import Index as Index
+from .search.retrieving import retrieval as retrieval

@@ -1,0 +1,1 @@
+"""Scoring latents against known factors."""

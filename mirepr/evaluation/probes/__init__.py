@@ -1,0 +1,1 @@
+"""Scoring features by how well they predict labels."""

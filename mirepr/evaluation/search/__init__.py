@@ -1,0 +1,1 @@
+"""Searching a gallery, and scoring what a search finds."""

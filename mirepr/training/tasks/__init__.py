@@ -1,0 +1,1 @@
+"""A folder for each task, with its settings, its module and its function."""

@@ -1,0 +1,1 @@
+"""Learning from pairs: `align` and `audit`."""

@@ -1,0 +1,1 @@
+"""Learning a few independent latents: `disentangle`."""

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import GradientBoostingClassifier
+
+from mirepr.evaluation import dci, factorvae_score, mig, plot_information, plot_selectivity, sap
+from mirepr.evaluation.disentanglement.boosting import boosted_importances
+
+SIZES = (3, 4, 5)
+
+
+def encode(factors, seed=0):
+    """One latent for the first factor, two that mix the others, and one of noise."""
+    mixing = np.array([[2, 0, 0, 0], [0.2, 1.5, 0.9, 0], [0, 0.5, -1.2, 0]])
+    return factors @ mixing + 0.4 * np.random.default_rng(seed).normal(size=(len(factors), 4))
+
+
+@pytest.fixture(scope="module")
+def codes():
+    factors = np.random.default_rng(0).integers(SIZES, size=(3000, 3))
+    return encode(factors), factors
+
+
+def test_scores_agree_with_disent(codes):
+    from disent import metrics
+    from disent.dataset import DisentDataset
+    from disent.dataset.data import GroundTruthData
+
+    class Factors(GroundTruthData):
+        factor_names, factor_sizes, img_shape = ("a", "b", "c"), SIZES, (1, 1, 3)
+
+        def _get_observation(self, index):
+            return torch.tensor(self.idx_to_pos(index))
+
+    np.random.seed(0)
+    random = np.random.default_rng(1)
+    theirs = DisentDataset(Factors()), lambda x: torch.from_numpy(encode(x.cpu().numpy(), random))
+    factors = random.integers(SIZES, size=(15_000, 3))
+    ours = encode(factors), factors
+    assert mig(*ours).score == pytest.approx(metrics.metric_mig(*theirs)["mig.discrete_score"], abs=0.02)
+    assert sap(*ours).score == pytest.approx(metrics.metric_sap(*theirs)["sap.score"], abs=0.02)
+    votes = metrics.metric_factor_vae(*theirs, num_train=100, num_eval=100, num_variance_estimate=60)
+    assert factorvae_score(*ours).score == pytest.approx(votes["factor_vae.eval_accuracy"], abs=0.02)
+    found, expected = dci(*codes), metrics.metric_dci(*theirs, num_train=2000, num_test=1000)
+    assert found.score == pytest.approx(expected["dci.disentanglement"], abs=0.03)
+    assert found.completeness == pytest.approx(expected["dci.completeness"], abs=0.03)
+    assert found.informativeness == pytest.approx(expected["dci.informativeness_test"], abs=0.02)
+
+
+def test_the_trees_are_scikit_learns(codes):
+    x, y = codes[0][:400], codes[1][:400, 1]
+    expected = GradientBoostingClassifier(random_state=0).fit(x, y)
+    importances, predictions = boosted_importances(x, y, codes[0][400:])
+    np.testing.assert_allclose(importances, expected.feature_importances_, atol=0.005)
+    assert (predictions == expected.predict(codes[0][400:])).mean() > 0.98
+
+
+@pytest.mark.parametrize("metric", [mig, dci, factorvae_score])
+def test_perfect_codes_score_one_and_constant_ones_zero(metric, codes):
+    factors = codes[1][:900]
+    assert metric(torch.tensor(factors[:, ::-1] * -3.0), factors).score > 0.98
+    assert metric(np.ones((900, 3)), factors).score == 0
+
+
+def test_factors_may_be_constant_continuous_or_text(codes):
+    latents, factors = codes
+    named = np.column_stack([np.full(len(factors), "same"), np.array(list("abcde"))[factors]])
+    result = mig(latents, named)
+    assert (result.score, result.factors) == (mig(latents, factors).score, [1, 2, 3])
+    continuous = np.random.default_rng(0).random((5000, 2))
+    assert mig(continuous, continuous).score > 0.85
+    with pytest.raises(ValueError, match="a row for each of the 3000"):
+        mig(latents, factors[:-1])
+
+
+def test_plots_show_the_active_latents_and_keep_names_as_text(codes, tmp_path):
+    latents, names = codes[0] * [1, 1, 1, 0], ["x", "y", r"$\broken$"]
+    figure = plot_selectivity(latents, codes[1], names, tmp_path / "selectivity.png")
+    assert [axes.get_title() for axes in figure.axes] == ["position", names[2], "", "", "", ""]
+    np.testing.assert_allclose(figure.axes[0].images[0].get_array()[0], [0, 2, 4], atol=0.1)
+    figure = plot_information(latents, codes[1], names, tmp_path / "information.svg")
+    np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), mig(latents, codes[1]).matrix)
