@@ -1,6 +1,5 @@
 """Cross-fitting: every row is scored once, by a model that neither trained nor stopped on it."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +12,7 @@ from mirepr.data.splits import divide_groups
 from mirepr.estimation.result import Finding
 from mirepr.estimation.samples import Sample, Views
 from mirepr.objectives import Estimate
+from mirepr.stopping import BestAverage, best_check, has_stalled
 
 FOLDS = 5
 # Of the rows outside a fold. They choose the model and stop its training.
@@ -24,7 +24,7 @@ _BATCH_SIZE = 512
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.15
 _STEPS_PER_CHECK = 20
-_LEAST_PATIENCE = 80
+_LEAST_PATIENCE = 4  # checks
 # The weights that are checked and kept are an average over about this many steps.
 _AVERAGED_STEPS = 30
 
@@ -83,22 +83,20 @@ def train_until_no_gain(
     optimizer = torch.optim.AdamW(
         model.parameters(), _LEARNING_RATE, (0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True
     )
-    averaged = copy.deepcopy(model).eval().requires_grad_(False)
-    slow, fast = (list(each.state_dict().values()) for each in (averaged, model))
-    best_loss, best_step, best_state = math.inf, 0, copy.deepcopy(model.state_dict())
+    weights, scores = BestAverage(model, _AVERAGED_STEPS, forgetting=4), []
+    weights.average.eval()
     inputs, held = columns(train), columns(validation)
     for step in range(steps + 1):
         if step % _STEPS_PER_CHECK == 0:
-            loss = float(averaged(*held))
-            if loss < best_loss:
-                best_loss, best_step, best_state = loss, step, copy.deepcopy(averaged.state_dict())
-            elif step - best_step >= max(_LEAST_PATIENCE, best_step / 3):
+            scores.append(-float(weights.average(*held)))
+            weights.keep_if_best(scores)
+            if has_stalled(scores, patience=max(_LEAST_PATIENCE, best_check(scores) / 3)):
                 break
         rows = torch.randperm(len(train))[:_BATCH_SIZE]
         optimizer.zero_grad()
         with torch.enable_grad():
             model(*(None if x is None else x[rows] for x in inputs)).backward()
         optimizer.step()
-        torch._foreach_lerp_(slow, fast, max(1 / _AVERAGED_STEPS, 4 / (step + 4)))
-    model.load_state_dict(best_state)
+        weights.update(step + 1)
+    model.load_state_dict(weights.best.state_dict())
     model.eval()
