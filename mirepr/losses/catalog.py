@@ -1,11 +1,12 @@
 """The losses. `PairLoss` documents the arguments that they share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
 from mirepr.losses.base import PairLoss, PairOptions
 from mirepr.names import look_up
 from mirepr.objectives import DRFC, DV, JS, PCC, RJE, RPC, InfoNCE, Objective
+from mirepr.objectives.registry import LOSS_ALIASES, LOSS_NAMES, REGISTRY
 
 
 class _PlainLoss(PairLoss):
@@ -129,25 +130,13 @@ class RJELoss(PairLoss):
         super().__init__(RJE(form, c, k, a, b), temperature, memory_bank_size, gather_distributed, **options)
 
 
-_LOSSES: dict[str, Callable[..., PairLoss]] = {
-    "infonce": InfoNCELoss,
-    "pcc": PCCLoss,
-    "drfc": DRFCLoss,
-    "rje": RJELoss,
-    "js": JSLoss,
-    "rpc": RPCLoss,
-    "dv": DVLoss,
-}
-_ALIASES = {"cpc": "infonce", "ntxent": "infonce"}
-
-
 def list_losses() -> list[str]:
     """The names that `create_loss` takes.
 
     >>> list_losses()
     ['infonce', 'pcc', 'drfc', 'rje', 'js', 'rpc', 'dv']
     """
-    return list(_LOSSES)
+    return list(LOSS_NAMES)
 
 
 def create_loss(name: str, **options: Any) -> PairLoss:
@@ -156,4 +145,5 @@ def create_loss(name: str, **options: Any) -> PairLoss:
     >>> create_loss("D-RFC", temperature=0.05).temperature
     0.05
     """
-    return _LOSSES[look_up(name, _LOSSES, "loss", _ALIASES)](**options)
+    entry = REGISTRY[look_up(name, LOSS_NAMES, "loss", LOSS_ALIASES)]
+    return globals()[entry.loss](**options)

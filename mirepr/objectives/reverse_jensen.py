@@ -59,6 +59,13 @@ class RJE(Objective):
         return _bound(pairs, log_m, torch.full_like(log_m, math.log(self.a)), self.b / self.a)
 
 
+@dataclass(frozen=True)
+class TightRJE(RJE):
+    """RJE for estimation: at k = 6 it is within 0.012 of Donsker-Varadhan. As a loss, `RJE`'s k = 2 trains better."""
+
+    k: float = 6.0
+
+
 def _log_m_and_rho(pairs: Pairs) -> tuple[Tensor, Tensor]:
     log_m, log_second_moment = pairs.marginal.log_mean_exp(1, 2)
     return log_m, log_second_moment - 2 * log_m
