@@ -1,6 +1,7 @@
 """Taking in arrays, from callers and from NumPy's files."""
 
 import hashlib
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -9,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 
 def as_numpy(values: Any) -> np.ndarray:
     """Any array, list or tensor, sharing its memory where that is possible."""
-    if isinstance(values, Tensor):
+    torch = sys.modules.get("torch")  # only a caller who has imported it can hold a tensor
+    if torch is not None and isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)
 
