@@ -39,7 +39,7 @@ def embed(
 def probe(
     model: Annotated[str, typer.Argument(help=f"{_MODEL}; or an .npz file of embeddings.")],
     data: Data = None,
-    k: Annotated[int, typer.Option(min=1, help="Neighbours that vote.")] = 200,
+    k: Annotated[int | None, typer.Option(min=1, help="Neighbours that vote.")] = None,
     pretrained: Pretrained = True,
     image_size: ImageSize = None,
     seed: Seed = 0,

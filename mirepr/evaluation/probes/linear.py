@@ -1,19 +1,26 @@
 """The linear probe."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
+import torch
+from torch import Tensor
 
 from mirepr.data.splits import hold_out
-from mirepr.evaluation.probes.inputs import ProbeResult, count_hits, read_probe_data
+from mirepr.evaluation.probes.inputs import ProbeData, Task, read_probe_data
+from mirepr.evaluation.probes.results import ProbeResult, count_hits, score_predictions
+from mirepr.evaluation.probes.solver import fit_linear, outputs_of, pointwise_loss, principal_axes
+from mirepr.hardware import choose_device
+from mirepr.messages import progress_bar
 
-_MAX_ITERATIONS = 1000
+INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1, 10, 100)
+
+# Of the objective. A fit that only ranks a penalty may stop sooner than the one that is scored.
+_TRIAL_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 1e-6
+_ROWS_AT_ONCE = 8192
 
 
 def linear_probe(
@@ -22,57 +29,102 @@ def linear_probe(
     test_x: Any,
     test_y: Any,
     *,
-    cs: Sequence[float] = (1e-4, 1e-3, 1e-2, 1e-1, 1, 10, 100),
+    cs: Sequence[float] = INVERSE_PENALTIES,
     validation: float = 0.2,
+    task: Task | None = None,
+    shots: int | None = None,
     seed: int = 0,
+    device: str | torch.device = "cpu",
 ) -> ProbeResult:
-    """Accuracy of logistic regression on standardised features.
+    """Score standardised features by logistic regression, or by ridge regression if the targets are measurements.
 
-    The inverse penalty is the one of `cs` that does best on a `validation` share of the training rows.
-    The model is then fitted on all of them. Features are arrays or tensors, and labels numbers or text.
+    Args:
+        train_x: The training features, as an array, a tensor or a data frame.
+        train_y: Their classes, as numbers or text; sets of labels; or measurements. −1 and NaN mark no label.
+        test_x: The test features.
+        test_y: Their targets.
+        cs: The inverse penalties to choose from. Each is scikit-learn's C, or 1 / alpha for its `Ridge`.
+        validation: The share of the training rows that chooses. The model is then fitted on all of them.
+        task: "classification", "multilabel" or "regression". By default the targets decide.
+        shots: If set, only this many training rows of each class are used.
+        seed: Chooses those rows, and the validation rows.
+        device: Where the model is fitted.
 
     >>> x, y = [[-2.0], [-1], [1], [2]], ["low", "low", "high", "high"]
-    >>> linear_probe(x, y, [[-3.0], [3]], ["low", "high"]).top1
-    1.0
+    >>> linear_probe(x, y, [[-3.0], [3]], ["low", "high"]).per_class
+    {'high': 1.0, 'low': 1.0}
     """
-    if len(cs) == 0 or min(cs) <= 0:
+    data = read_probe_data(train_x, train_y, test_x, test_y, task=task, shots=shots, seed=seed)
+    return run_linear(data, cs=cs, validation=validation, seed=seed, device=device)
+
+
+def run_linear(
+    data: ProbeData,
+    *,
+    cs: Sequence[float] = INVERSE_PENALTIES,
+    validation: float = 0.2,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+) -> ProbeResult:
+    if len(cs) == 0 or not all(0 < c < np.inf for c in cs):
         raise ValueError(f"cs must be positive numbers, got {cs}")
-    data = read_probe_data(train_x, train_y, test_x, test_y)
-    if data.train_y.max() == 0:
+    if data.task == "classification" and data.outputs == 1:
         raise ValueError("train_y has one class, and a linear probe needs two or more")
-    scaler = StandardScaler().fit(data.train_x)
-    x, y = scaler.transform(data.train_x), data.train_y
+    target = choose_device(device)
+    held = hold_out(data.train_y if data.task == "classification" else np.zeros(len(data.train_y)), validation, seed)
+    order = np.argsort(held, kind="stable")  # so that each part is a slice, and the features are copied once
+    x, y = torch.from_numpy(data.train_x[order]).to(target), data.train_y[order]
+    standardise = _standardise_in_place(x)
+    centre, unit = (y.mean(0), y.std(0) + (y.std(0) == 0)) if data.task == "regression" else (0, 1)
+    targets = torch.from_numpy(y if y.ndim == 1 else ((y - centre) / unit).astype(np.float32)).to(target)
 
-    # Each fit starts from the one before, so the path from strong to weak penalties costs little more than one.
-    model = LogisticRegression(max_iter=_MAX_ITERATIONS, warm_start=True)
-    # NumPy's and SciPy's thread pools take turns in L-BFGS, and each spins while the other works.
-    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        _choose_penalty(model, x, y, sorted(cs), hold_out(y, validation, seed))
-        model.fit(x, y)
-    hits = count_hits(_class_scores(model, scaler.transform(data.test_x)), data.test_y)
-    top1, top5 = (hits / len(data.test_y)).tolist()
-    return ProbeResult(top1, top5, model.C)
+    with torch.autocast(target.type, enabled=False), progress_bar(0, "linear probe", "passes") as bar:
+        fit = partial(fit_linear, task=data.task, axes=principal_axes(x), on_pass=bar.update)
+        weights = x.new_zeros(data.outputs, x.shape[1] + 1)
+        c, weights = _choose_penalty(fit, x, targets, data.task, weights, sorted(cs), int((~held).sum()))
+        weights, converged = fit(x, targets, start=weights, c=c, tolerance=_FINAL_TOLERANCE)
+    if not converged:
+        warnings.warn(f"the linear probe did not converge at C = {c:g}, so its score may be too low", stacklevel=3)
+
+    def predictions() -> Iterator[np.ndarray]:
+        for start in range(0, len(data.test_x), _ROWS_AT_ONCE):
+            rows = standardise(torch.tensor(data.test_x[start : start + _ROWS_AT_ONCE], device=target))
+            with torch.autocast(target.type, enabled=False):
+                outputs = outputs_of(rows, weights).T.cpu().double()
+            yield (outputs.sigmoid() if data.task == "multilabel" else outputs).numpy() * unit + centre
+
+    return score_predictions(data, predictions(), c=c, converged=converged)
 
 
-def _choose_penalty(model: LogisticRegression, x: np.ndarray, y: np.ndarray, cs: list[float], held: np.ndarray) -> None:
-    """Leaves the model at the best penalty, with the weights that it had there."""
-    if len(cs) == 1 or not held.any():
-        model.C = cs[len(cs) // 2]
-        return
-    fit_x, fit_y, held_x, held_y = x[~held], y[~held], x[held], y[held]
-    trials = []
-    for model.C in cs:
-        scores = _class_scores(model.fit(fit_x, fit_y), held_x)
-        log_likelihood = (scores[np.arange(len(held_y)), held_y] - np.logaddexp.reduce(scores, axis=1)).sum()
-        trials.append(((count_hits(scores, held_y)[0], log_likelihood), model.C, model.coef_, model.intercept_))
-        # Once both measures fall, weaker penalties only overfit further, and they are the slow ones to fit.
-        if len(trials) > 1 and all(new < old for new, old in zip(trials[-1][0], trials[-2][0], strict=True)):
+def _standardise_in_place(x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Returns what does the same to other rows. The range comes first, so no square overflows and constants are 0."""
+    low, span = x.amin(0), x.amax(0) - x.amin(0)
+    span[span == 0] = 1
+    mean = x.sub_(low).div_(span).mean(0)
+    squares = torch.stack([part.square().sum(0) for part in x.sub_(mean).split(_ROWS_AT_ONCE)])
+    deviation = (squares.sum(0) / len(x)).sqrt()
+    deviation[deviation == 0] = 1
+    x.div_(deviation)
+    return lambda rows: ((rows - low) / span - mean) / deviation
+
+
+def _choose_penalty(
+    fit: Any, x: Tensor, y: Tensor, task: Task, weights: Tensor, cs: list[float], fitted: int
+) -> tuple[float, Tensor]:
+    """The best inverse penalty for the rows from `fitted` on, and the weights that the rows before have there."""
+    if len(cs) == 1 or fitted == len(x):
+        return cs[len(cs) // 2], weights
+    trials: list[tuple[tuple[float, ...], float, Tensor]] = []
+    for c in cs:
+        # Each fit starts from the one before, so the path from strong to weak penalties costs little more than one.
+        weights, _ = fit(x[:fitted], y[:fitted], start=weights, c=c, tolerance=_TRIAL_TOLERANCE)
+        outputs = outputs_of(x[fitted:], weights)
+        merits = [-float(pointwise_loss(task, outputs, y[fitted:])[0])]
+        if task == "classification":
+            merits.insert(0, count_hits(outputs.T.cpu().numpy(), y[fitted:].cpu().numpy())[:, 0].sum())
+        trials.append((tuple(merits), c, weights))
+        # Once every measure falls, weaker penalties only overfit further, and they are the slow ones to fit.
+        has_fallen = len(trials) > 1 and all(new < old for new, old in zip(merits, trials[-2][0], strict=True))
+        if has_fallen and task != "regression":
             break
-    _, model.C, model.coef_, model.intercept_ = max(trials, key=lambda trial: trial[0])
-
-
-def _class_scores(model: LogisticRegression, x: np.ndarray) -> np.ndarray:
-    scores = model.decision_function(x)
-    return np.stack([np.zeros_like(scores), scores], axis=1) if scores.ndim == 1 else scores
+    return max(trials, key=lambda trial: trial[0])[1:]

@@ -40,7 +40,8 @@ def test_knn_equals_scikit_learn(backend, k, temperature):
 
 def test_knn_gives_one_answer_for_any_chunk_size(monkeypatch):
     expected = knn_probe(*blobs())
-    monkeypatch.setattr(knn, "_VOTES_AT_ONCE", 1500)
+    monkeypatch.setattr(knn, "_SCORES_AT_ONCE", 1500)
+    monkeypatch.setattr(knn, "_LEAST_QUERIES", 7)
     monkeypatch.setattr(search, "_SCORES_AT_ONCE", 1000)
     assert knn_probe(*blobs()) == knn_probe(*blobs(), backend="torch") == expected
 
