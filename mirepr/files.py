@@ -69,8 +69,8 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
         """A spreadsheet would run an id such as "=1+1" as a formula."""
         return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\t\r]|-(?!\d+$)", cell) else cell
 
-    text = io.StringIO()
-    csv.writer(text).writerows([list(rows[0]), *(map(as_text, row.values()) for row in rows)])
+    text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
+    csv.writer(text).writerows([map(as_text, names), *([as_text(row.get(name)) for name in names] for row in rows)])
     with atomic_write(path) as file:
         file.write(text.getvalue().encode())
 

@@ -24,4 +24,5 @@ def choose_precision(precision: str, device: torch.device) -> str:
         return precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "16"
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "32"
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)  # torch has no public way to ask
+    return "bf16" if device.type == "cpu" and has_instructions() else "32"

@@ -2,13 +2,12 @@
 
 import typer
 
-from mirepr.cli.compare import compare
 from mirepr.cli.disentangle import disentangle
 from mirepr.cli.estimate import estimate
 from mirepr.cli.evaluate import embed, probe
 from mirepr.cli.paired import align, audit
 from mirepr.cli.retrieve import retrieve
-from mirepr.cli.train import train
+from mirepr.cli.train import compare, train
 
 app = typer.Typer(
     help="Learn representations with mutual information.",

@@ -1,7 +1,9 @@
 """What the commands share: options, errors and printing."""
 
 import ast
+import dis
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,20 +16,21 @@ import typer
 from mirepr.files import json_text, printable
 
 LOSS_NAMES = "infonce, pcc, drfc, rje, js, rpc or dv."
+_BUG_STATUS = 70  # EX_SOFTWARE
 
 Out = Annotated[Path, typer.Option(help="The run's folder.", metavar="DIR")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
-Seed = Annotated[int, typer.Option(help="Of everything random.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Seed = Annotated[int, typer.Option(help="The seed of every random choice.")]
+Device = Annotated[str, typer.Option(help="Where to compute: auto, cpu, cuda, cuda:1 or mps. auto takes any GPU.")]
 Progress = Annotated[bool, typer.Option(help="Show a progress bar.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 Workers = Annotated[
-    int | None, typer.Option(min=0, help="Processes that read images from disk.", show_default="one per core")
+    int | None, typer.Option(min=0, help="How many workers read images from disk.", show_default="one per core")
 ]
 Data = Annotated[
     str | None,
     typer.Option(
-        help="A folder or zip of images, an .npz file, or cifar10, cifar100 or mnist.",
+        help="The images: a folder or zip, an .npz file, a table of paths, or the name cifar10, cifar100 or mnist.",
         metavar="PATH",
         show_default="built-in shapes",
     ),
@@ -36,19 +39,48 @@ Data = Annotated[
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Keeps standard output for results, and turns a user's mistake into one line."""
+    """Keeps standard output for results, and turns an error into one line that says whose mistake it is."""
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _print(f"warning: {message}")
             yield
-    except (ValueError, TypeError, OSError, FloatingPointError) as error:
+    except KeyboardInterrupt:
+        _print("interrupted")
+        raise typer.Exit(130) from None
+    except Exception as error:
         if os.environ.get("MIREPR_TRACEBACK"):
             raise
-        tell(f"error: {error}")
+        if _is_lack_of_memory(error) and not _is_raised_on_purpose(error):
+            _print("error: there is not enough memory: use less data, or a lower --batch-size, --image-size or --views")
+        elif isinstance(error, OSError) or _is_raised_on_purpose(error):
+            _print(f"error: {error}")
+        else:
+            _print(
+                f"internal error: {type(error).__name__}: {error}. This is a bug in mirepr, and not your mistake: "
+                "please report it with the traceback that MIREPR_TRACEBACK=1 shows"
+            )
+            raise typer.Exit(_BUG_STATUS) from None
         raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        tell("interrupted")
-        raise typer.Exit(130) from None
+
+
+def _is_raised_on_purpose(error: Exception) -> bool:
+    """Whether a `raise` of ours made it. Those explain a mistake in the input, and any other is a surprise."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or not last.tb_frame.f_globals.get("__name__", "").startswith("mirepr."):
+        return False
+    is_raise = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return is_raise and not isinstance(error, AssertionError)
+
+
+def _is_lack_of_memory(error: Exception) -> bool:
+    """torch and FAISS report it as a RuntimeError."""
+    return isinstance(error, MemoryError) or bool(re.search("allocate memory|out of memory|bad_alloc", str(error)))
+
+
+def _print(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
 def tell(message: str) -> None:
@@ -92,7 +124,9 @@ def show(results: dict[str, Any], as_json: bool) -> None:
         return
 
     def cell(name: str, value: Any) -> str:
-        if name.endswith(("_top1", "_top5")):
+        if name.endswith("_interval") and isinstance(value, list):
+            return " to ".join(f"{end:.1%}" for end in value)
+        if name.endswith(("_top1", "_top5", "_share")):
             return f"{value:.1%}"
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
@@ -102,7 +136,7 @@ def show(results: dict[str, Any], as_json: bool) -> None:
         for name, value in results.items()
         if not name.startswith("untrained_")
     ]
-    print_table(["", "trained", "untrained"] if before else ["", ""], rows)
+    print_table(["", "trained", "at the start"] if before else ["", ""], rows)
 
 
 def print_table(header: list[str], rows: list[list[Any]]) -> None:

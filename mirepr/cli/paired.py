@@ -22,7 +22,7 @@ from mirepr.cli.console import (
     working,
 )
 from mirepr.cli.reports import match_rows, show_matches, show_retrieval, show_rows
-from mirepr.training.settings import AlignSettings as Defaults
+from mirepr.training.tasks.align.settings import AlignSettings as Defaults
 
 A = Annotated[Path, typer.Argument(help=f"Features: {tables.FORMATS}.")]
 B = Annotated[Path, typer.Argument(help="Features whose rows pair with A's, in order.")]
@@ -57,11 +57,12 @@ def align(
         first, second = tables.read_tables([a, b], features, id, label, header, decimal)
         import mirepr
         from mirepr.evaluation import Index
+        from mirepr.training.tasks.align.pairs_file import read_scored_pairs
 
         run = mirepr.align(
             first, second, out=out, test=_parse_test(test), overwrite=overwrite, progress=progress, **settings
         )
-        metrics, pairs, aligner = run.metrics, run.read_pairs(), mirepr.load_aligner(out)
+        metrics, pairs, aligner = run.metrics, read_scored_pairs(run), mirepr.load_aligner(out)
     if json:
         show(metrics, as_json=True)
         return

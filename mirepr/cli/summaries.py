@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+COMPARISON_TITLES = ("kNN (%)", "unwhitened kNN (%)", "linear (%)", "training seconds")
+
 
 def mean_and_sd(values: Sequence[float], digits: int = 1, scale: float = 1) -> str:
     """
@@ -15,9 +17,12 @@ def mean_and_sd(values: Sequence[float], digits: int = 1, scale: float = 1) -> s
 
 
 def comparison_rows(summary: dict[str, Any]) -> list[list[str]]:
-    """From what `compare` returns: each loss, its kNN and linear accuracy in percent, and its training seconds."""
-    scales = {"knn_top1": 100, "linear_top1": 100, "train_seconds": 1}
-    return [
-        [label, *(mean_and_sd(each[name]["values"], scale=scale) for name, scale in scales.items())]
-        for label, each in summary["losses"].items()
-    ]
+    """From what `compare` returns: each loss, then its measures in the order of `COMPARISON_TITLES`."""
+
+    def cell(measures: dict[str, Any], name: str) -> str:
+        # An encoder that does not whiten is its own backbone.
+        values = measures.get(name, measures["knn_top1"])["values"]
+        return mean_and_sd(values, scale=100 if name.endswith("_top1") else 1)
+
+    names = ("knn_top1", "backbone_knn_top1", "linear_top1", "train_seconds")
+    return [[label, *(cell(measures, name) for name in names)] for label, measures in summary["losses"].items()]

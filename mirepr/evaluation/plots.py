@@ -1,5 +1,6 @@
 """Plots, drawn without pyplot so that they need no display and leave the caller's figures alone."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ from mirepr.files import atomic_write
 
 
 def plot_curves(history: list[dict[str, float]], labels: dict[str, str], title: str, path: Path) -> None:
-    """One panel for each of `labels`' keys, against the epoch."""
+    """One panel for each of `labels`' keys that the history has, against the epoch."""
+    labels = {key: label for key, label in labels.items() if key in history[-1]}
     figure = Figure(figsize=(3.6 * len(labels), 3.2), layout="constrained")
     figure.suptitle(title, parse_math=False)
     epochs = [row["epoch"] for row in history]
     for axes, (key, label) in zip(figure.subplots(1, len(labels), squeeze=False)[0], labels.items(), strict=True):
-        axes.plot(epochs, [row[key] for row in history], marker="." if len(history) <= 30 else None)
+        axes.plot(epochs, [row.get(key, math.nan) for row in history], marker="." if len(history) <= 30 else None)
         axes.set(xlabel="epoch", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)

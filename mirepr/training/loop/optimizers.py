@@ -1,7 +1,7 @@
 """timm's optimisers, in a precision that suits the hardware."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import timm.optim
@@ -13,19 +13,23 @@ from mirepr.hardware import choose_precision
 
 
 def create_optimizer(model: nn.Module, name: str, **options: Any) -> torch.optim.Optimizer:
-    optimizer = timm.optim.create_optimizer_v2(model, name, **options)
-    # Muon multiplies in bfloat16 and has no option for it. Emulated, that takes longer than the model does.
-    if isinstance(optimizer, timm.optim.Muon) and choose_precision("auto", next(model.parameters()).device) != "bf16":
-        optimizer.step = partial(_step_in_float32, optimizer.step)  # type: ignore[method-assign]
-    return optimizer
+    description = timm.optim.get_optimizer_info(name)
+    if description.opt_class is timm.optim.Muon and choose_precision("auto", next(model.parameters()).device) != "bf16":
+        description = replace(description, opt_class=_Float32Muon)
+    registry = timm.optim.OptimizerRegistry()
+    registry.register(description)
+    return registry.create_optimizer(model, description.name, **options)
 
 
-def _step_in_float32(step: Callable[[], Any], closure: Callable[[], Any] = lambda: None) -> Any:
-    with torch.enable_grad():
-        loss = closure()
-    with _Float32ForBfloat16():
-        step()
-    return loss
+class _Float32Muon(timm.optim.Muon):
+    """timm's multiplies in bfloat16 and has no option for it. Emulated, that takes longer than the model does."""
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        with _Float32ForBfloat16():
+            super().step()
+        return loss
 
 
 class _Float32ForBfloat16(TorchFunctionMode):

@@ -22,15 +22,15 @@ def derived_seed(*parts: int) -> int:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class Processes:
     device: torch.device
-    own: int = 0
+    rank: int = 0
     count: int = 1
     per_node: int = 1
 
     @property
     def is_writer(self) -> bool:
-        return self.own == 0
+        return self.rank == 0
 
     def from_writer(self, value: Any) -> Any:
         """The writer's value, on every rank."""
@@ -41,7 +41,7 @@ class Ranks:
 
 
 @contextmanager
-def joined_ranks(device_name: str, *, alone: bool = False) -> Iterator[Ranks]:
+def joined_processes(device_name: str | torch.device, *, alone: bool = False) -> Iterator[Processes]:
     """Also restores the caller's random state afterwards. A task that is `alone` refuses torchrun."""
     device, count = choose_device(device_name), int(os.environ.get("WORLD_SIZE", 1))
     if count > 1 and alone:
@@ -55,9 +55,9 @@ def joined_ranks(device_name: str, *, alone: bool = False) -> Iterator[Ranks]:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         yield (
-            Ranks(device, dist.get_rank(), count, int(os.environ.get("LOCAL_WORLD_SIZE", count)))
+            Processes(device, dist.get_rank(), count, int(os.environ.get("LOCAL_WORLD_SIZE", count)))
             if count > 1
-            else Ranks(device)
+            else Processes(device)
         )
     if starts_group:
         # The group's threads stop only once nothing refers to it, and one that is left can abort Python's exit.

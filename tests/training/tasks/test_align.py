@@ -10,8 +10,9 @@ from sklearn.metrics import roc_auc_score
 import mirepr
 from mirepr.data import Table
 from mirepr.evaluation import retrieval
-from mirepr.training.loop import fitting
+from mirepr.training.loop import checkpoints
 from mirepr.training.tasks.align.module import TowerModule
+from mirepr.training.tasks.align.pairs_file import read_scored_pairs
 
 SMALL = {"hidden": 32, "dim": 16, "epochs": 6, "lr": 0.01, "weight_decay": 0.1, "device": "cpu", "progress": False}
 
@@ -32,7 +33,7 @@ def test_every_loss_matches_new_rows(loss, tmp_path, device):
     assert np.array_equal(a, before)
     assert (run.metrics["train_rows"], run.metrics["validation_rows"], run.metrics["test_rows"]) == (432, 48, 120)
 
-    model, test = mirepr.load_aligner(tmp_path), run.read_pairs()["split"] == "test"
+    model, test = mirepr.load_aligner(tmp_path), read_scored_pairs(run)["split"] == "test"
     assert retrieval(model.embed_a(a[test]), model.embed_b(b[test])).mrr == pytest.approx(run.metrics["mrr"], abs=0.01)
     new_a, new_b = paired(100, seed=1)
     assert retrieval(model.embed_a(new_a), model.embed_b(new_b)).hit_rate[5] > 0.7
@@ -68,7 +69,7 @@ def test_test_rows_have_no_effect_on_the_model(tmp_path):
         for i, x in enumerate((a, changed))
     )
     assert first.aligner_file.read_bytes() == second.aligner_file.read_bytes()
-    train = first.read_pairs()["split"] == "train"
+    train = read_scored_pairs(first)["split"] == "train"
     np.testing.assert_allclose(mirepr.load_aligner(first.folder).towers[0].mean, a[train].mean(0), rtol=1e-6)
 
 
@@ -76,7 +77,7 @@ def test_equal_ids_stay_together_and_are_relevant_to_each_other(tmp_path):
     a, b = (x.repeat(3, axis=0) for x in paired(100))
     ids = np.array([f"={row // 3}" for row in range(300)])
     run = mirepr.align(a, b, out=tmp_path, ids=ids, labels=a[:, 0] > 5000, **SMALL)
-    pairs = run.read_pairs()
+    pairs = read_scored_pairs(run)
     assert (pairs["split"].reshape(100, 3) == pairs["split"][::3, None]).all()
     assert pairs["id"][0] == "'=0"  # not a formula to a spreadsheet
     assert run.metrics["recall@1"] == pytest.approx(run.metrics["hit_rate@1"] / 3)
@@ -96,7 +97,7 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, monkeypatch):
         return original(module, batch, index)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fitting, "_CHECKPOINT_TIME_SHARE", 1e9)
+        patch.setattr(checkpoints, "_CHECKPOINT_TIME_SHARE", 1e9)
         patch.setattr(TowerModule, "batch_loss", interrupted)
         mirepr.align(a, b, out=tmp_path / "stopped", **options)
     for _ in range(2):  # the second time, from the epoch that it stopped early at

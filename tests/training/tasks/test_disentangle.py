@@ -33,7 +33,7 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_needs_no_factors(tmp_path
     images, options = draw_sprites(60)["images"], SHORT | {"tc_budget": 0.1, "lower_bound": "js"}
     whole = disentangle(images, out=tmp_path / "whole", **options)
     assert "mig" not in whole.metrics
-    monkeypatch.setattr("mirepr.training.loop.fitting._CHECKPOINT_TIME_SHARE", 1e9)
+    monkeypatch.setattr("mirepr.training.loop.checkpoints._CHECKPOINT_TIME_SHARE", 1e9)
     batch_loss = InfoMaxModule.batch_loss
 
     def stopping(self, batch, index):

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
+from mirepr.training.settings import Settings
+from mirepr.training.tasks.train.views import ViewBatches
 from safetensors.torch import load_file
 
 import mirepr
 from mirepr.data import load_images
 from mirepr.evaluation import knn_probe
-from mirepr.training.loop import fitting
+from mirepr.training.loop import checkpoints
 from mirepr.training.loop.processes import Ranks
-from mirepr.training.settings import Settings
 from mirepr.training.tasks.train.module import ContrastiveModule
-from mirepr.training.tasks.train.views import ViewBatches
 
 SMALL = {"encoder": "convnet", "encoder_options": {"channels": (8, 16), "strides": (2, 2)}, "batch_size": 12}
 
@@ -37,7 +37,7 @@ def assert_same_weights(first, second, **tolerances):
 @pytest.fixture
 def at_step(monkeypatch):
     """Calls a function on the module before one step of training, with a checkpoint after every epoch."""
-    monkeypatch.setattr(fitting, "_CHECKPOINT_TIME_SHARE", 1e9)
+    monkeypatch.setattr(checkpoints, "_CHECKPOINT_TIME_SHARE", 1e9)
     original = ContrastiveModule.training_step
 
     def arrange(epoch, step, action):

@@ -1,20 +1,22 @@
 """`audit`: finding the pairs that do not belong together."""
 
-import os
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mirepr.data.tables.paired import PairedData, read_pairs
 from mirepr.files import write_json
+from mirepr.messages import tell
 from mirepr.models.aligner import Aligner
-from mirepr.training.loop.fitting import create_trainer, fit, note
-from mirepr.training.loop.processes import Ranks, joined_ranks
+from mirepr.training.loop.fitting import fit_unsaved
+from mirepr.training.loop.processes import Processes, joined_processes
+from mirepr.training.loop.resuming import Claim, resumed_settings
 from mirepr.training.loop.run_folder import Run
-from mirepr.training.settings import AlignSettings, Runtime, split_options
+from mirepr.training.schema import takes
 from mirepr.training.tasks.align.module import TowerModule
+from mirepr.training.tasks.align.pairs_file import PAIRS_FILE, read_scored_pairs, write_pairs
+from mirepr.training.tasks.align.settings import AuditSettings
 
 _SCREENING_EPOCHS = 2
 
@@ -36,56 +38,46 @@ class AuditResult:
         return {"pairs": len(self.pmi), "mean_pmi": float(self.pmi.mean()), "below_zero": int((self.pmi < 0).sum())}
 
 
-def audit(
-    a: Any,
-    b: Any,
-    *,
-    ids: Any = None,
-    folds: int = 5,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> AuditResult:
-    """Score each pair by towers that never saw it, nor any row with its id.
-
-    `a`, `b`, `ids` and `options` are as for `align`. With `out`, the scores are also written there.
-    """
-    settings, runtime = split_options(AlignSettings, {"precision": "32", **options})
-    if folds < 2:
-        raise ValueError(f"folds must be at least 2, got {folds}")
-    data, run = read_pairs(a, b, ids), None if out is None else Run(out)
+@takes(AuditSettings)
+def audit(settings: AuditSettings) -> AuditResult:
+    """Score each pair by towers that never saw it, nor any row with its id."""
+    run, claim = None if settings.out is None else Run(settings.out), None
+    data = read_pairs(settings.a, settings.b, settings.ids)
+    if run:
+        settings, _ = resumed_settings(run, "audit", settings)
+        inputs = [settings.a, settings.b, *(table.source for table in data.tables)]
+        claim = Claim(run, "audit", settings, data_fingerprint=data.fingerprint(), files=[PAIRS_FILE], inputs=inputs)
+    folds = settings.folds
     rows = np.arange(len(data))
-    stored = {**settings.as_json(), "folds": folds, "data_fingerprint": data.fingerprint()}
     result = AuditResult(np.empty(len(data)), np.empty(len(data), dtype=int))
 
     with (
-        joined_ranks(runtime.device, alone=True) as ranks,
-        run.claimed(stored, {}, overwrite=overwrite) if run else nullcontext(),
+        joined_processes(settings.device, alone=True) as processes,
+        claim.held() if claim else nullcontext(),
     ):
-        if run and run.is_finished:
-            saved = run.read_pairs()
+        if claim and claim.is_finished:
+            saved = read_scored_pairs(claim.run)
             return AuditResult(saved["pmi"].astype(float), saved["fold"].astype(int))
         for fold, held in enumerate(data.divide(rows, [1 / folds] * (folds - 1), settings.seed)):
             if not len(held):
                 continue
-            note(f"fold {fold + 1} of {folds}", runtime, ranks)
-            model = _fit_on_likely_pairs(data, np.setdiff1d(rows, held), settings, runtime, ranks)
+            tell(f"fold {fold + 1} of {folds}")
+            model = _fit_on_likely_pairs(data, np.setdiff1d(rows, held), settings, processes)
             result.pmi[held], result.fold[held] = model.pmi(data.a[held], data.b[held]), fold
-        if run:
-            run.write_pairs(data, result.pmi, fold=result.fold)
-            write_json(run.metrics_file, result.summary())
+        if claim:
+            claim.take_over()
+            write_pairs(claim.run, data, result.pmi, fold=result.fold)
+            write_json(claim.run.metrics_file, result.summary())
     return result
 
 
-def _fit_on_likely_pairs(
-    data: PairedData, rows: np.ndarray, settings: AlignSettings, runtime: Runtime, ranks: Ranks
-) -> Aligner:
+def _fit_on_likely_pairs(data: PairedData, rows: np.ndarray, settings: AuditSettings, processes: Processes) -> Aligner:
     """Towers would learn wrong pairs by heart, so a model too young to have done so screens them out first."""
     validation, train = data.divide(rows, [settings.validation], settings.seed)
 
     def fitted(rows: np.ndarray, epochs: int) -> Aligner:
-        module = TowerModule(data, rows, validation, settings)
-        fit(create_trainer(None, epochs, runtime, ranks), module, None)
+        module = TowerModule(data, rows, validation, settings.with_values({"epochs": epochs}))
+        fit_unsaved(module, settings, processes)
         return module.calibrated()
 
     likely = train[fitted(train, _SCREENING_EPOCHS).pmi(data.a[train], data.b[train]) > 0]

@@ -11,7 +11,7 @@ from mirepr.data.tables.paired import PairedData
 from mirepr.losses import InfoNCELoss, create_loss
 from mirepr.models.aligner import Aligner
 from mirepr.training.loop.module import EpochModule
-from mirepr.training.settings import AlignSettings
+from mirepr.training.tasks.align.settings import TowerSettings
 
 # Small data is passed over several times in an epoch, so that patience means about as much at any size.
 _MIN_STEPS_PER_EPOCH = 32
@@ -24,9 +24,10 @@ _VALIDATION_TEMPERATURES = (0.025, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2, 0.4, 1.0)
 class TowerModule(EpochModule):
     """Trains `trained`. `average` follows its weights, and `best` is the average at its best epoch."""
 
-    def __init__(self, data: PairedData, train: np.ndarray, validation: np.ndarray, settings: AlignSettings) -> None:
+    def __init__(self, data: PairedData, train: np.ndarray, validation: np.ndarray, settings: TowerSettings) -> None:
         data.require_pairs(training=train, validation=validation)
-        super().__init__(_PairBatches(data, train, settings), settings.seed)
+        batches = _PairBatches(data, train, settings)
+        super().__init__(batches, settings.seed, settings.epochs * len(batches))
         self.settings = settings
         rows = np.random.default_rng(0).permutation(validation)[:_MAX_VALIDATION_ROWS]
         self._validation = data.a[rows], data.b[rows]
@@ -68,8 +69,8 @@ class TowerModule(EpochModule):
     def best_epoch(self) -> dict[str, float]:
         return max(self.history, key=lambda row: row["validation_mi"])
 
-    def on_train_epoch_end(self) -> None:
-        super().on_train_epoch_end()
+    def end_epoch(self) -> None:
+        super().end_epoch()
         self._stop_if_stalled()
 
     def on_train_start(self) -> None:
@@ -89,7 +90,7 @@ class TowerModule(EpochModule):
 
 
 class _PairBatches:
-    def __init__(self, data: PairedData, rows: np.ndarray, settings: AlignSettings) -> None:
+    def __init__(self, data: PairedData, rows: np.ndarray, settings: TowerSettings) -> None:
         self.data, self.rows, self.seed = data, rows, settings.seed
         self.batches_per_pass = max(1, len(rows) // settings.batch_size)
         self.passes = -(-_MIN_STEPS_PER_EPOCH // self.batches_per_pass)

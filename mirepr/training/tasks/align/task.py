@@ -1,6 +1,5 @@
 """`align`: from paired features to scored, calibrated towers."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,58 +7,48 @@ import numpy as np
 from mirepr.arrays import as_numpy
 from mirepr.data.tables.paired import PairedData, read_pairs
 from mirepr.evaluation import retrieval
+from mirepr.messages import tell
 from mirepr.models.aligner import Aligner
-from mirepr.training.loop.fitting import carry_out
-from mirepr.training.loop.processes import joined_ranks
-from mirepr.training.loop.run_folder import Run
-from mirepr.training.settings import AlignSettings, split_options
+from mirepr.training.loop.fitting import run_task
+from mirepr.training.loop.processes import joined_processes
+from mirepr.training.loop.resuming import Claim, resumed_settings
+from mirepr.training.loop.run_folder import LOOP_FILES, Run
+from mirepr.training.schema import takes
 from mirepr.training.tasks.align.module import TowerModule
+from mirepr.training.tasks.align.pairs_file import PAIRS_FILE, write_pairs
+from mirepr.training.tasks.align.settings import AlignSettings
 
 _CURVES = {"loss": "loss", "validation_mi": "MI on validation pairs (nats)"}
 
 
-def align(
-    a: Any,
-    b: Any,
-    *,
-    out: str | os.PathLike[str],
-    ids: Any = None,
-    labels: Any = None,
-    test: Any = 0.2,
-    overwrite: bool = False,
-    **options: Any,
-) -> Run:
+@takes(AlignSettings)
+def align(settings: AlignSettings) -> Run:
     """Train two towers so that row i of `a` finds row i of `b`, and score them on held-out rows.
 
     It resumes, and guards its folder, as `train` does. `load_aligner(out)` gives the model.
-
-    Args:
-        a: Features: an array, a tensor, a path, or a table from `mirepr.data.read_table`.
-        ids: Rows with equal ids are never each other's negatives, stay in one split, and are relevant to
-            each other in the scores.
-        labels: Classes, which training does not see. Retrieval is also scored by class.
-        test: A share of the rows, or the rows themselves as a mask, indices or a slice.
-        options: The fields of `AlignSettings` and `Runtime`.
     """
-    settings, runtime = split_options(AlignSettings, {"precision": "32", **options})
-    data, run = read_pairs(a, b, ids, labels), Run(out)
-    test_rows, rest = _test_split(data, test, settings.seed)
+    run = Run(settings.out)
+    settings, _ = resumed_settings(run, "align", settings)
+    data = read_pairs(settings.a, settings.b, settings.ids, settings.labels)
+    test_rows, rest = _test_split(data, settings.test, settings.seed)
     validation, train = data.divide(rest, [settings.validation], settings.seed)
     splits = {"train": train, "validation": validation, "test": test_rows}
 
-    with joined_ranks(runtime.device, alone=True) as ranks:
+    with joined_processes(settings.device, alone=True) as processes:
         module = TowerModule(data, train, validation, settings)
 
         def finish() -> dict[str, Any]:
             aligner = module.calibrated()
             aligner.save(run.aligner_file)
-            run.write_pairs(data, aligner.pmi(data.a, data.b), split=_split_names(splits, len(data)))
+            write_pairs(run, data, aligner.pmi(data.a, data.b), split=_split_names(splits, len(data)))
             sizes = {f"{name}_rows": len(rows) for name, rows in splits.items()}
             return {**_score(aligner, data, test_rows), **sizes, "best_epoch": module.best_epoch["epoch"]}
 
-        summary = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()) + " rows"
-        stored = {**settings.as_json(), "data_fingerprint": data.fingerprint(test_rows)}
-        carry_out(run, module, runtime, ranks, stored, finish, summary=summary, curves=_CURVES, overwrite=overwrite)
+        tell(", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()) + " rows")
+        files = [*LOOP_FILES, run.aligner_file.name, PAIRS_FILE]
+        inputs = [settings.a, settings.b, *(table.source for table in data.tables)]
+        claim = Claim(run, "align", settings, data_fingerprint=data.fingerprint(test_rows), files=files, inputs=inputs)
+        run_task(claim, module, processes, finish=finish, curves=_CURVES, forecast=False)
     return run
 
 

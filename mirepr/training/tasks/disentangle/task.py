@@ -1,6 +1,5 @@
 """`disentangle`: from images to a few independent latents, with no decoder and no labels."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,20 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mirepr.data import Source
 from mirepr.data.factored import BUILT_IN, FactoredImages, load_factored
 from mirepr.data.images.sources import describe_source
 from mirepr.evaluation import dci, embed, factorvae_score, mig, plot_information, plot_selectivity, sap
 from mirepr.evaluation.disentanglement.factors import read_codes
+from mirepr.messages import tell
 from mirepr.models.encoder import Encoder, create_encoder
 from mirepr.models.momentnet import MOMENTNET
 from mirepr.regularizers import AffineWarp, InfoMaxTCLoss, MarginalLowerBound, batch_lower_bound
-from mirepr.training.loop.fitting import carry_out, note
+from mirepr.training.loop.fitting import run_task
 from mirepr.training.loop.module import EpochModule
 from mirepr.training.loop.optimizers import create_optimizer
-from mirepr.training.loop.processes import joined_ranks
-from mirepr.training.loop.run_folder import Run
-from mirepr.training.settings import DisentangleSettings, split_options
+from mirepr.training.loop.processes import joined_processes
+from mirepr.training.loop.resuming import Claim, resumed_settings
+from mirepr.training.loop.run_folder import LOOP_FILES, Run
+from mirepr.training.schema import takes
+from mirepr.training.tasks.disentangle.settings import DisentangleSettings
 
 # Against a posterior SD of 1, a latent whose means spread less than this carries under 0.02 nats.
 ACTIVE_SD = 0.2
@@ -29,20 +30,16 @@ _MOST_SCORED = 50_000
 _CURVES = {"information": "I(X;Y) (nats)", "total_correlation": "TC (nats)", "smoothness": "smoothness KL (nats)"}
 
 
-def disentangle(
-    data: Source = None, *, out: str | os.PathLike[str], factors: Any = None, overwrite: bool = False, **options: Any
-) -> Run:
+@takes(DisentangleSettings)
+def disentangle(settings: DisentangleSettings) -> Run:
     """Train an encoder with `InfoMaxTCLoss`, and score it if the factors are known. It resumes as `train` does.
 
-    Args:
-        data: "dsprites", a file in its format, or anything that `load_images` reads. The default is sprites
-            that the library draws.
-        out: The run's folder. `load_encoder` reads the encoder from it.
-        factors: As `mirepr.data.load_factored` takes them. They only score the result.
-        options: The fields of `DisentangleSettings` and `Runtime`.
+    `load_encoder(run.folder)` gives the encoder.
     """
-    (settings, runtime), run = split_options(DisentangleSettings, options), Run(out)
-    with joined_ranks(runtime.device, alone=True) as ranks:
+    run = Run(settings.out)
+    settings, earlier = resumed_settings(run, "disentangle", settings)
+    data, factors = run.data_source if earlier and settings.data is None else settings.data, settings.factors
+    with joined_processes(settings.device, alone=True) as processes:
         images = load_factored(data, factors, image_size=settings.image_size)
         if len(images.images) < 2:
             raise ValueError(f"training needs at least two images, got {len(images.images)}")
@@ -50,11 +47,11 @@ def disentangle(
             read_codes(np.zeros((len(images.factors), settings.latents)), images.factors)
         torch.manual_seed(settings.seed)
         module = InfoMaxModule(images.images, settings)
-        if runtime.compile:
+        if settings.compile:
             module.encoder.compile()
 
         def finish() -> dict[str, Any]:
-            encoder, scored = module.encoder.to(ranks.device), scored_part(images)
+            encoder, scored = module.encoder.to(processes.device), scored_part(images)
             latents = embed(encoder, scored.images)
             is_active = latents.std(0) >= ACTIVE_SD
             unpruned = latents.copy()
@@ -66,24 +63,23 @@ def disentangle(
             found |= {name: module.history[-1][name] for name in _CURVES}
             if scored.factors is None:
                 return found
-            note("scoring the latents", runtime, ranks)
-            plot_selectivity(latents, scored.factors, scored.factor_names, run.selectivity_file)
-            plot_information(latents, scored.factors, scored.factor_names, run.information_file)
+            tell("scoring the latents")
+            plot_selectivity(latents, scored.factors, scored.factor_names, run.folder / "selectivity.png")
+            plot_information(latents, scored.factors, scored.factor_names, run.folder / "information.png")
             found["mig_before_switch_off"] = mig(unpruned, scored.factors).score
             return {**score_latents(latents, scored), **found, "built_in_data": images.is_built_in}
 
-        carry_out(
+        tell(images.describe())
+        claim = Claim(
             run,
-            module,
-            runtime,
-            ranks,
-            {**settings.as_json(), "data_fingerprint": images.fingerprint()},
-            finish,
-            summary=images.describe(),
-            curves=_CURVES,
-            overwrite=overwrite,
+            "disentangle",
+            settings,
+            data_fingerprint=images.fingerprint(),
+            files=[*LOOP_FILES, run.encoder_file.name, "selectivity.png", "information.png"],
             data=BUILT_IN if data is None else describe_source(data),
+            inputs=[data, factors],
         )
+        run_task(claim, module, processes, finish=finish, curves=_CURVES)
     return run
 
 
@@ -126,7 +122,7 @@ class RandomBatches:
 
 class InfoMaxModule(EpochModule):
     def __init__(self, images: Tensor, settings: DisentangleSettings) -> None:
-        super().__init__(RandomBatches(images, settings), settings.seed)
+        super().__init__(RandomBatches(images, settings), settings.seed, settings.epochs * settings.steps_per_epoch)
         self.settings = settings
         self.encoder: Encoder = create_encoder(
             MOMENTNET,
@@ -149,7 +145,7 @@ class InfoMaxModule(EpochModule):
         return create_optimizer(self, "muon", lr=self.settings.lr, momentum=0.9)
 
     def on_train_batch_start(self, batch: Tensor, index: int) -> None:
-        self._done = self.step_number(index) / (self.settings.epochs * len(self.batches))
+        self._done = self.step_number(index) / self.total_steps
         self.set_learning_rate(self.settings.lr * min(1, 2 * (1 - self._done)))
 
     def batch_loss(self, images: Tensor, index: int) -> Tensor:

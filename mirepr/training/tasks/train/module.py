@@ -3,29 +3,26 @@
 import math
 from typing import Any
 
+import numpy as np
 import timm.optim
 import torch
 from torch import Tensor, nn
 
-from mirepr.losses import create_loss
+from mirepr.data.images.collection import Split
+from mirepr.data.images.views import ViewBatch, ViewBatches
+from mirepr.data.keys import UNLABELLED
+from mirepr.losses import PairLoss
 from mirepr.losses.gradient_cache import encode_in_chunks
 from mirepr.models.encoder import Encoder, projection_head
 from mirepr.regularizers import TotalCorrelationLoss
 from mirepr.training.loop.module import EpochModule
 from mirepr.training.loop.optimizers import create_optimizer
-from mirepr.training.settings import Settings
-from mirepr.training.tasks.train.views import ViewBatches
-
-# The learning rate at a batch of 128, its power of the batch size, and the other defaults.
-_OPTIMIZERS: dict[str, tuple[float, int, dict[str, Any]]] = {
-    "adamw": (2e-3, 0, {"weight_decay": 0.05}),
-    "muon": (2e-2, 0, {"weight_decay": 0.05, "momentum": 0.9}),
-    "sgd": (0.06, 1, {"weight_decay": 5e-4}),
-}
+from mirepr.training.tasks.train.health import FeatureWatch, has_collapsed, warn_of_collapse
+from mirepr.training.tasks.train.objective import build_loss, loss_of_views, takes_all_views
 
 
-class _WithFeatures(nn.Sequential):
-    """The head's output, then the encoder's, as one tensor for the gradient cache to hold."""
+class _Network(nn.Sequential):
+    """An encoder and a head. It returns the head's output, then the encoder's, as one tensor for the gradient cache."""
 
     def forward(self, images: Tensor) -> Tensor:
         features = self[0](images)
@@ -33,55 +30,90 @@ class _WithFeatures(nn.Sequential):
 
 
 class ContrastiveModule(EpochModule):
-    """An encoder, a projection head and a loss."""
+    """An encoder, a projection head and a loss. `settings` are `TrainSettings` with every choice made."""
 
-    def __init__(self, encoder: Encoder, batches: ViewBatches, settings: Settings) -> None:
-        super().__init__(batches, settings.seed)
-        self.settings = settings
+    def __init__(self, encoder: Encoder, images: Split, batches: ViewBatches, settings: Any) -> None:
+        super().__init__(batches, settings.seed, settings.steps or 1)
+        self.settings, self.views = settings, batches.views
         head = nn.Identity() if settings.keep_head else projection_head(encoder.num_features, settings.projection_dim)
-        self.network = (_WithFeatures if settings.tc_weight else nn.Sequential)(encoder, head)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        options = {"temperature": settings.temperature, "gather_distributed": True, **settings.loss_options}
-        self.loss = create_loss(settings.loss, **options)
+        self.network = _Network(encoder, head)
+        self.loss = build_loss(settings)
         self.total_correlation = TotalCorrelationLoss(gather_distributed=True)
-        self._optimizer_arguments = _optimizer_arguments(settings, batches.batch_size)
+        self.has_unused_parameters = callable(settings.encoder) or callable(settings.loss)
+        # A caller's module may call view(), which needs the usual layout.
+        self._layout = torch.contiguous_format if callable(settings.encoder) else torch.channels_last
+        if not callable(settings.encoder):
+            self.network.to(memory_format=self._layout)  # type: ignore[call-overload]
+        self._takes_all_views = takes_all_views(self.loss)
+        self._watch = FeatureWatch(images.labels, batches.batch_size)
+        # An unlabelled image is a class of its own.
+        self._labels = np.where(images.labels == UNLABELLED, -1 - np.arange(len(images)), images.labels)
+        self._has_warned = False
         self.configure_optimizers()  # a mistake in its options should show before a folder is touched
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return create_optimizer(self.network, self.settings.optimizer, **self._optimizer_arguments)
+    @property
+    def encoder(self) -> Any:
+        return self.network[0]
 
-    def on_train_batch_start(self, batch: Tensor, index: int) -> None:
-        steps, step = self.settings.epochs * len(self.batches), self.step_number(index)
-        warmup = round(self.settings.warmup * steps)
-        decay = (1 + math.cos(math.pi * (step - warmup) / max(1, steps - warmup))) / 2
-        self._lr = self._optimizer_arguments["lr"] * ((step + 1) / warmup if step < warmup else decay)
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings, name = self.settings, self.settings.optimizer.lower()
+        if name not in timm.optim.list_optimizers():
+            raise ValueError(
+                f"unknown optimizer {name!r}; use adamw, muon, sgd or another of timm.optim.list_optimizers()"
+            )
+        try:
+            return create_optimizer(
+                self, name, **{"lr": settings.lr, "weight_decay": settings.weight_decay, **settings.optimizer_options}
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the {name} optimizer does not take these options: {error}") from error
+
+    def transfer_batch_to_device(self, batch: ViewBatch, *_: Any) -> ViewBatch:
+        return batch  # the views are made on the device
+
+    def on_train_batch_start(self, batch: ViewBatch, index: int) -> None:
+        step, warmup = self.step_number(index), round(self.settings.warmup * self.total_steps)
+        decay = (1 + math.cos(math.pi * (step - warmup) / max(1, self.total_steps - warmup))) / 2
+        peak = self.settings.optimizer_options.get("lr", self.settings.lr)
+        self._lr = peak * ((step + 1) / warmup if step < warmup else decay)
         self.set_learning_rate(self._lr)
 
-    def batch_loss(self, views: Tensor, index: int) -> Tensor:
-        views = views.contiguous(memory_format=torch.channels_last)
-        chunk_size = self.settings.chunk_size
-        outputs = encode_in_chunks([self.network], [views], chunk_size)[0] if chunk_size else self.network(views)
-        width = self.settings.projection_dim
-        projected = outputs[:, :width].chunk(self.settings.views)
-        if index == len(self.batches) - 1:
-            self._mi = self.loss.estimate(*projected[:2]).mi
-        if not self.settings.tc_weight:
-            return self.loss(*projected)
-        # One view only, since the penalty takes its rows to be independent.
-        self._tc = self.total_correlation(outputs[: len(projected[0]), width:])
-        return self.loss(*projected) + self.settings.tc_weight * self._tc
+    def batch_loss(self, batch: ViewBatch, index: int) -> Tensor:
+        width, rows = self.settings.projection_dim, batch.rows
+        outputs = self._encode(batch.views).float()
+        projected = outputs[:, :width].chunk(self.views)
+        features = outputs[: len(rows), width:]  # of one view only, so that the rows are independent
+        self._watch.keep(features, rows)
+        self._last_pair = [view.detach() for view in projected[:2]]
+        named = {"labels": torch.from_numpy(self._labels[rows]).to(self.device)} if self.settings.supervised else {}
+        with torch.autocast(self.device.type, enabled=False):
+            if self.step_number(index) == self._watch.steps - 1 and features.isfinite().all():
+                self.notes["first_rank"] = self._watch.rank()
+            loss = loss_of_views(self.loss, projected, all_at_once=self._takes_all_views, **named)
+            if self.settings.tc_weight:
+                self._tc = self.total_correlation(features)
+                loss = loss + self.settings.tc_weight * self._tc
+        return loss
+
+    def _encode(self, views: Tensor) -> Tensor:
+        views = views.contiguous(memory_format=self._layout)
+        if self.settings.chunk_size:
+            return torch.cat(encode_in_chunks([self.network], views.chunk(self.views), self.settings.chunk_size))
+        return self.network(views)
 
     def epoch_results(self) -> dict[str, float]:
-        penalty = {"total_correlation": float(self._tc.detach())} if self.settings.tc_weight else {}
-        return {"mi": self._mi, **penalty, "lr": self._lr}
+        results = self._watch.scores()
+        self._check_for_collapse(results["effective_rank"])
+        if isinstance(self.loss, PairLoss):
+            results["mi"] = self.loss.estimate(*self._last_pair).mi
+        if self.settings.tc_weight:
+            results["total_correlation"] = float(self._tc.detach())
+        return {**results, "lr": self._lr}
 
-
-def _optimizer_arguments(settings: Settings, batch_size: int) -> dict[str, Any]:
-    name = settings.optimizer.lower()
-    if name not in timm.optim.list_optimizers():
-        raise ValueError(f"unknown optimizer {name!r}; use adamw, muon, sgd or another of timm.optim.list_optimizers()")
-    if name not in _OPTIMIZERS and settings.lr is None:
-        raise ValueError(f"the {name} optimizer has no default learning rate here, so it needs lr")
-    lr, power, defaults = _OPTIMIZERS.get(name, (0.0, 0, {}))
-    given = {key: value for key in ("lr", "weight_decay") if (value := getattr(settings, key)) is not None}
-    return {"lr": lr * (batch_size / 128) ** power, **defaults, **given, **settings.optimizer_options}
+    def _check_for_collapse(self, rank: float) -> None:
+        highest = max(rank, self.notes.get("first_rank", 0), *(row.get("effective_rank", 0) for row in self.history))
+        classes = len(np.unique(self._labels[self._labels >= 0])) if self.settings.supervised else None
+        if has_collapsed(rank, highest, classes) and self.global_rank == 0 and not self._has_warned:
+            self._has_warned = True
+            is_contrastive = isinstance(self.loss, PairLoss)
+            warn_of_collapse(rank, highest, len(self.history) + 1, self.settings.lr, is_contrastive=is_contrastive)

@@ -1,108 +1,185 @@
 """`train`: from images to a scored encoder."""
 
-import os
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import torch
 
-from mirepr.data import ImageData, Source, load_images
+from mirepr.data.images.collection import ImageData
 from mirepr.data.images.sources import describe_source
-from mirepr.evaluation.embedding import embed_labelled, run_probes
-from mirepr.models.backbones import native_image_size
-from mirepr.models.encoder import Encoder, create_encoder
-from mirepr.training.loop.fitting import carry_out, note
-from mirepr.training.loop.processes import Ranks, joined_ranks
-from mirepr.training.loop.run_folder import Run
-from mirepr.training.settings import Runtime, Settings, split_options
+from mirepr.data.images.views import ViewBatches
+from mirepr.evaluation.scoring import embed_sample, score_encoder, score_sample
+from mirepr.messages import tell
+from mirepr.models.encoder import Encoder, load_encoder
+from mirepr.models.lookup import trainable_encoder
+from mirepr.training.loop.fitting import run_task, steps_within
+from mirepr.training.loop.processes import Processes, joined_processes
+from mirepr.training.loop.resuming import Claim
+from mirepr.training.loop.run_folder import LOOP_FILES, Run
+from mirepr.training.schema import takes
+from mirepr.training.tasks.train.choices import Plan, plan_run
 from mirepr.training.tasks.train.module import ContrastiveModule
-from mirepr.training.tasks.train.views import ViewBatches
+from mirepr.training.tasks.train.pictures import PICTURE_FILES, draw_map, draw_neighbours, draw_views
+from mirepr.training.tasks.train.settings import TrainSettings
 
-_CURVES = {"loss": "loss", "mi": "MI on a training batch (nats)", "lr": "learning rate"}
+_CURVES = {
+    "loss": "loss",
+    "mi": "MI on a training batch (nats)",
+    "effective_rank": "effective rank of the features",
+    "view_knn": "kNN accuracy among training views",
+    "lr": "learning rate",
+}
 
 
-def train(data: Source = None, *, out: str | os.PathLike[str], overwrite: bool = False, **options: Any) -> Run:
-    """Train an encoder without labels, and score it if there are labels.
+@takes(TrainSettings)
+def train(settings: TrainSettings) -> Run:
+    """Train an image encoder by contrasting random views of each image, and score it if there are labels.
 
-    Called again with the same data and settings, it resumes the run, or returns it if it is finished.
-    Under torchrun, only rank 0 writes and scores, and the others return when training ends.
+    Whatever is not given is chosen from the data and the hardware, printed, and stored in the run's folder.
+    The same call resumes a run that was stopped, and returns one that is finished. Under torchrun, only the
+    first process writes and scores. The method follows SimCLR (Chen et al., 2020).
 
-    Args:
-        data: Anything that `mirepr.data.load_images` reads. The default is the built-in shapes.
-        out: The run's folder.
-        overwrite: Whether to replace a run that is already there.
-        options: The fields of `Settings` and `Runtime`.
+    It returns the run, whose `metrics` are its scores. `load_encoder(run.folder)` gives its encoder.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     images = torch.rand(32, 3, 16, 16)
+    ...     train(images, out=folder, steps=2, progress=False).settings["loss"]
+    'infonce'
     """
-    (settings, runtime), run = split_options(Settings, options), Run(out)
-    with joined_ranks(runtime.device) as ranks:
-        images = read_images(data, settings)
-        train_on(images, describe_source(data), run, settings, runtime, ranks, overwrite=overwrite)
+    run = Run(settings.out)
+    with joined_processes(settings.device) as processes:
+        train_as_planned(plan_run(settings, run, processes), run, processes)
     return run
 
 
-def train_on(
-    images: ImageData,
-    source: str | None,
-    run: Run,
-    settings: Settings,
-    runtime: Runtime,
-    ranks: Ranks,
-    *,
-    overwrite: bool,
-) -> None:
-    # Everything that can reject a setting comes before the folder is touched.
-    encoder = _initial_encoder(images, settings)
-    module = ContrastiveModule(encoder, ViewBatches(images, settings, ranks, runtime.workers), settings)
-    if settings.view_size and encoder.backbone.pretrained_cfg.get("fixed_input_size"):
-        raise ValueError(f"{settings.encoder} takes images of one size only, so it cannot have a view_size")
-    if runtime.compile:
-        module.network.compile()
+def train_as_planned(
+    plan: Plan, run: Run, processes: Processes, on_take_over: Callable[[], None] = lambda: None
+) -> TrainSettings:
+    """Returns the settings that the run has. Everything that can refuse one comes before the folder is touched."""
+    images, encoder = plan.images, _starting_encoder(plan.settings, plan.images)
+    with closing(_view_batches(plan, encoder, processes)) as batches:
+        settings = plan.settings.with_values({"views": batches.views})
+        module = ContrastiveModule(encoder, images.train, batches, settings)
+        module.total_steps = _total_steps(settings, module, processes)
+        settings = settings.with_values({"steps": module.total_steps})
+        if settings.compile:
+            module.network.compile()
 
-    def finish() -> dict[str, Any]:
-        encoder.save(run.encoder_file)
-        note("scoring the encoder" if images.can_be_probed else "there are no labels to score it by", runtime, ranks)
-        scores = _score(encoder, images, settings, runtime, ranks) if images.can_be_probed else {}
-        test_images = len(images.test.labelled()) if images.test else 0
-        return {**scores, "train_images": len(images.train), "test_images": test_images}
+        def start() -> None:
+            tell(_describe(settings, encoder, batches))
+            is_scored = settings.probes and images.can_be_probed and (settings.baseline or encoder.is_pretrained)
+            if is_scored and processes.is_writer:
+                module.notes["starting_scores"] = _starting_scores(encoder.to(processes.device), images, settings)
 
-    stored = {**settings.as_json(), "data_fingerprint": images.fingerprint()}
-    summary = images.describe()
-    carry_out(
-        run, module, runtime, ranks, stored, finish, summary=summary, curves=_CURVES, overwrite=overwrite, data=source
-    )
+        def finish() -> dict[str, Any]:
+            scores = _save_and_score(encoder.to(processes.device), images, settings, run)
+            draw_views(images.train, batches, run.folder / "views.png")
+            return {**scores, **module.notes.get("starting_scores", {}), "steps": module.total_steps}
+
+        claim = Claim(
+            run,
+            "train",
+            settings,
+            data_fingerprint=plan.data_fingerprint,
+            files=[*LOOP_FILES, run.encoder_file.name, *PICTURE_FILES],
+            data=describe_source(settings.data),
+            inputs=[*images.paths, settings.encoder, settings.pretrained],
+            on_take_over=on_take_over,
+        )
+        callbacks = settings.callbacks if isinstance(settings.callbacks, list | tuple) else [settings.callbacks]
+        has_trained = run_task(
+            claim,
+            module,
+            processes,
+            start=start,
+            finish=finish,
+            curves=_CURVES,
+            callbacks=list(filter(None, callbacks)),
+            logger=settings.logger,
+        )
+    if callable(settings.encoder) and not has_trained:
+        load_encoder(run.folder, module=settings.encoder)  # the caller's module ends as training would have left it
+    return settings
 
 
-def read_images(data: Source, settings: Settings) -> ImageData:
-    size = settings.image_size
-    if size is None and settings.pretrained:
-        size = native_image_size(settings.encoder)
-    images = load_images(data, image_size=size)
-    if settings.validation is None:
-        return images.with_test_split()
-    images = images.with_validation_split(settings.validation)
-    if not images.can_be_probed:
-        raise ValueError("a validation split needs labelled images of two or more classes")
-    return images
-
-
-def _initial_encoder(images: ImageData, settings: Settings) -> Encoder:
+def _starting_encoder(settings: Any, images: ImageData) -> Encoder:
     torch.manual_seed(settings.seed)
-    return create_encoder(
+    return trainable_encoder(
         settings.encoder,
         image_size=images.image_size,
         in_channels=images.channels,
+        pixel_scale=images.scale,
         pretrained=settings.pretrained,
-        normalize=True,
         projection_dim=settings.projection_dim if settings.keep_head else None,
-        **settings.encoder_options,
+        options=settings.encoder_options,
     )
 
 
-def _score(encoder: Encoder, images: ImageData, settings: Settings, runtime: Runtime, ranks: Ranks) -> dict[str, float]:
-    def probed(model: Encoder) -> dict[str, float]:
-        model.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return run_probes(*embed_labelled(model, images, runtime.workers), seed=settings.seed)
+def _view_batches(plan: Plan, encoder: Encoder, processes: Processes) -> ViewBatches:
+    settings: Any = plan.settings
+    batches = ViewBatches(
+        plan.images.train,
+        plan.transform,
+        views=settings.views,
+        batch_size=settings.batch_size,
+        seed=settings.seed,
+        rank=processes.rank,
+        rank_count=processes.count,
+        device=processes.device,
+        workers=settings.workers,
+    )
+    if "views" in settings.given and batches.views != settings.views:
+        raise ValueError(
+            f"the transform makes {batches.views} views of each image, so views cannot be {settings.views}"
+        )
+    if not encoder.takes_any_size and batches.size != encoder.image_size:
+        raise ValueError(
+            f"{encoder.name} takes images of {encoder.image_size} px only, so views cannot have {batches.size}"
+        )
+    return batches
 
-    scores = probed(encoder)
-    if settings.baseline:
-        scores |= {f"untrained_{name}": value for name, value in probed(_initial_encoder(images, settings)).items()}
-    return scores
+
+def _total_steps(settings: Any, module: ContrastiveModule, processes: Processes) -> int:
+    if settings.epochs is None:
+        return settings.steps or steps_within(settings.minutes, module, settings, processes)
+    steps = settings.epochs * len(module.batches)
+    if "steps" in settings.given and settings.steps != steps:
+        raise ValueError(f"{settings.epochs} epochs are {steps:,} steps, not {settings.steps:,}: give one or the other")
+    return steps
+
+
+def _describe(settings: Any, encoder: Encoder, batches: ViewBatches) -> str:
+    loss = settings.loss if isinstance(settings.loss, str) else type(settings.loss).__name__
+    temperature = "" if settings.temperature is None else f" at temperature {settings.temperature:g}"
+    mirrored = "" if settings.flip in (None, True) else ", never mirrored"
+    return (
+        f"encoder {encoder.name} at {encoder.image_size} px; {batches.views} views of {batches.size} px{mirrored}; "
+        f"{loss}{temperature}; {settings.optimizer} at lr {settings.lr:.3g}; "
+        f"{settings.steps:,} steps of {batches.batch_size:,} images, or {settings.steps / len(batches):.3g} epochs"
+    )
+
+
+def _starting_scores(encoder: Encoder, images: ImageData, settings: TrainSettings) -> dict[str, Any]:
+    tell("scoring the encoder before training")
+    scored = score_encoder(encoder, images, whiten=settings.whiten, seed=settings.seed, workers=settings.workers)
+    encoder.set_whitening(None)
+    return {f"untrained_{name}": value for name, value in scored.metrics.items() if not name.startswith("probe_")}
+
+
+def _save_and_score(encoder: Encoder, images: ImageData, settings: TrainSettings, run: Run) -> dict[str, Any]:
+    tell("scoring the encoder" if images.can_be_probed else "there are no labels to score the encoder by")
+    sample = embed_sample(encoder, images, whiten=settings.whiten, workers=settings.workers)
+    encoder.save(run.encoder_file)
+    scores = score_sample(sample, seed=settings.seed) if settings.probes else {}
+    shown, features = (
+        (sample.train, sample.train_features) if sample.test is None else (sample.test, sample.test_features)
+    )
+    draw_neighbours(shown, features, run.folder / "neighbours.png")
+    draw_map(shown, features, images.classes, run.folder / "map.png")
+    return {
+        **scores,
+        "train_images": len(images.train),
+        "test_images": len(images.test.labelled()) if images.test else 0,
+    }
