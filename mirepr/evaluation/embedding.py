@@ -39,7 +39,7 @@ def embed_images(
             pixels = pixels.expand(-1, encoder.in_channels, -1, -1) if pixels.shape[1] == 1 else pixels
             pixels = rgb_to_grayscale(pixels) if (pixels.shape[1], encoder.in_channels) == (3, 1) else pixels
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                batch = encoder.features(pixels if encoder.normalize else encoder.normalized(pixels))
+                batch = encoder.from_pixels(pixels)
             features[done : done + len(batch)] = batch
             done += len(batch)
             bar.update(len(batch))

@@ -88,6 +88,10 @@ class Encoder(nn.Module):
             images = self.normalized(images)
         return self.head(self.backbone(images).flatten(1))
 
+    def from_pixels(self, pixels: Tensor) -> Tensor:
+        """The same for pixels from 0 to 1, whatever `normalize` says."""
+        return self.features(pixels if self.normalize else self.normalized(pixels))
+
     def normalized(self, pixels: Tensor) -> Tensor:
         """Pixels from 0 to 1 as the backbone takes them."""
         return ((pixels - self.mean) / self.std).to(self.mean.dtype)

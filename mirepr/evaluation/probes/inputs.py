@@ -68,9 +68,8 @@ def read_probe_data(
     train_y, test_y = train_y[train_rows], test_y[test_rows]
     if task == "classification":
         train_y, test_y, names = _number_classes(train_y, test_y, names)
-    return ProbeData(task, train_x, train_y, test_x, test_y, names, train_rows, test_rows).with_features(
-        train_x, test_x
-    )
+    train_x, test_x = _select(train_x, train_rows), _select(test_x, test_rows)
+    return ProbeData(task, train_x, train_y, test_x, test_y, names, train_rows, test_rows)
 
 
 def places_in_class(labels: np.ndarray, seed: int) -> np.ndarray:

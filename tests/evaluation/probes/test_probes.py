@@ -134,7 +134,7 @@ def test_bad_input_is_named(probe):
     with pytest.raises(ValueError, match="train_y must have one value for each of 300 rows"):
         probe(train_x, train_y[1:], test_x, test_y)
     with pytest.raises(ValueError, match="all text or all numbers"):
-        probe(train_x, train_y, test_x, test_y.astype(str))
+        probe(train_x, train_y, test_x, np.array(list("abcdefgh"))[test_y])
     test_x[17, 2] = np.nan
     with pytest.raises(ValueError, match="test_x has NaN or infinity in row 17"):
         probe(train_x, train_y, test_x, test_y)
