@@ -1,6 +1,8 @@
 """Taking in arrays, from callers and from NumPy's files."""
 
+import csv
 import hashlib
+import lzma
 import sys
 import zipfile
 import zlib
@@ -79,22 +81,44 @@ def unit_rows(features: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Puts the file's name on an error that is raised in the block."""
     try:
         yield
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except UnicodeError as error:
+        advice = "name the right one, as in --encoding=cp1251"
+        raise ValueError(f"cannot read {path}: it is not text in the encoding that was tried: {advice}") from error
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         if str(error).startswith("cannot read "):
             raise
         reason = "it is not a NumPy file of plain arrays" if "pickle" in str(error) else error
         raise ValueError(f"cannot read {path}: {reason}") from error
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise type(error)(f"cannot read {path}: {error.strerror or 'there is no such file'}") from error
+    except OSError as error:
+        if str(error).startswith("cannot "):
+            raise
+        reason = error.strerror or ("there is no such file" if isinstance(error, FileNotFoundError) else error)
+        raise type(error)(f"cannot read {path}: {reason}") from error
 
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
-    """An .npz file's arrays, or an .npy file's one, inside `reading`."""
+    """An .npz file's arrays, each read when it is asked for, or an .npy file's one, inside `reading`."""
     with reading(path), path.open("rb") as file:
         content = np.load(file, allow_pickle=False)
         yield {"arr_0": content} if isinstance(content, np.ndarray) else content
+
+
+def array_shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and type of each of `open_arrays`' arrays, without reading an .npz file's."""
+    if not isinstance(arrays, np.lib.npyio.NpzFile):
+        return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+    found = {}
+    for member in (member for member in arrays.zip.namelist() if member.endswith(".npy")):
+        with arrays.zip.open(member) as file:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            read_header = (
+                np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = read_header(file)
+        found[member.removesuffix(".npy")] = (shape, dtype)
+    return found

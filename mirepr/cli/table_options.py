@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mirepr.cli.console import tell
-
 if TYPE_CHECKING:
-    from mirepr.data.tables.reading import Table
+    from mirepr.data.tables.table import Table
 
-FORMATS = ".csv, .tsv, .npy, .npz, .safetensors or .pt"
-_PANEL = "Columns (give an option once for both files, or twice for one each)"
+FORMATS = ".csv, .tsv, .jsonl, .parquet, .xlsx, .npy, .npz, .safetensors, .pt or .mat"
+_PANEL = "Reading tables (give --features, --id and --label once for all files, or once for each)"
 
 
 def _option(text: str, **more: Any) -> Any:
@@ -20,12 +18,25 @@ def _option(text: str, **more: Any) -> Any:
 
 Features = Annotated[
     list[str] | None,
-    _option("Names (px_*,width), positions from 0 (2:10,-1), or an array.", show_default="all the numbers"),
+    _option(
+        "The columns to use as features, by name (px_*,width) or by position from 0 (2:10,-1), or an array's name.",
+        show_default="the numbers, but for ids and labels",
+    ),
 ]
-Id = Annotated[list[str] | None, _option("A column, an array, or a file with a line per row.", show_default="id")]
-Label = Annotated[list[str] | None, _option("The same for classes, which are never features.")]
-Header = Annotated[bool | None, _option("Whether text files have one.", show_default="worked out")]
-Decimal = Annotated[str | None, _option("The decimal mark of text files.", show_default="worked out")]
+Id = Annotated[
+    list[str] | None,
+    _option(
+        "The column, array or file that holds each row's id. An empty value pairs rows by position.",
+        show_default="a key that the files share",
+    ),
+]
+Label = Annotated[list[str] | None, _option("The column, array or file that holds each row's class.")]
+Header = Annotated[bool | None, _option("Whether a table's first row names its columns.", show_default="worked out")]
+Decimal = Annotated[str | None, _option("The decimal mark in text files, . or ,", show_default="worked out")]
+Encoding = Annotated[
+    str | None, _option("The encoding of text files, such as cp1251.", show_default="UTF-8, UTF-16 or Windows-1252")
+]
+Sheet = Annotated[str | None, _option("The sheet to read from .xlsx files.", show_default="the first")]
 
 
 def read_tables(
@@ -37,17 +48,15 @@ def read_tables(
     decimal: str | None,
     **options: Any,
 ) -> list["Table"]:
-    """Reads each file, and says which columns it used."""
+    """Reads each file with its own share of the options. `options` go to `read_table`."""
     from mirepr.data.tables.reading import read_table
 
     given = {"features": features, "id": id, "label": label}
     for name, values in given.items():
-        if values and len(values) > len(paths):
+        if values and len(values) not in (1, len(paths)):
             raise ValueError(f"--{name} goes once, or once per file; put commas between the columns of one file")
     tables = []
     for index, path in enumerate(paths):
         choices: dict[str, Any] = {name: values[index % len(values)] for name, values in given.items() if values}
-        table = read_table(path, header=header, decimal=decimal, **choices, **options)
-        tell(f"{path}: {len(table.features):,} rows; {table.used}")
-        tables.append(table)
+        tables.append(read_table(path, header=header, decimal=decimal, **choices, **options))
     return tables

@@ -1,29 +1,49 @@
 """Two sets of features whose rows belong together, and ways to divide them."""
 
-import os
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mirepr.arrays import as_codes, as_features, as_numpy, fingerprint
+from mirepr.arrays import as_features, fingerprint
+from mirepr.data.keys import Keys, as_keys, as_labels, as_text
 from mirepr.data.splits import divide_groups
-from mirepr.data.tables.reading import Table, read_table
+from mirepr.data.tables.joining import join
+from mirepr.data.tables.reading import as_table as as_table
+from mirepr.data.tables.table import Table
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PairedData:
+    """Row i of `a` belongs with row i of `b`.
+
+    Attributes:
+        groups: From 0 up. They are equal where ids are, and each pair has its own if there are no ids.
+        labels: Classes from 0 up, and −1 for a pair with none.
+        tables: The two tables, row for row.
+        rows_a: Each pair's row in the first input. `rows_b` is the same for the second.
+        released_codes: The groups and labels as version 0.1 numbered them, which knew no key but ids.
+    """
+
     a: np.ndarray
     b: np.ndarray
-    groups: np.ndarray  # from 0 up; equal where ids are, and each row's own if there are none
+    groups: np.ndarray
     ids: np.ndarray | None
     labels: np.ndarray | None
     tables: tuple[Table, Table]
+    rows_a: np.ndarray
+    rows_b: np.ndarray
+    released_codes: tuple[np.ndarray, np.ndarray | None]
+    is_as_released: bool = False
 
     def __len__(self) -> int:
         return len(self.a)
 
     def divide(self, rows: np.ndarray, shares: list[float], seed: int) -> list[np.ndarray]:
+        """Random parts with about these shares, then the rest. With ids, the order of the files' rows has no say."""
+        if self.ids is not None and not self.is_as_released:
+            rows = rows[np.lexsort((*(x.sum(1)[rows] for x in (self.b, self.a)), self.groups[rows]))]
         return [rows[part] for part in divide_groups(self.groups[rows], shares, seed)]
 
     def require_pairs(self, **parts: np.ndarray) -> None:
@@ -35,38 +55,45 @@ class PairedData:
                 )
 
     def fingerprint(self, *more: np.ndarray) -> str:
-        return fingerprint(self.a, self.b, self.groups, *([] if self.labels is None else [self.labels]), *more)
+        parts = [self.a, self.b, self.groups, *([] if self.labels is None else [self.labels]), *more]
+        if self.ids is not None and not self.is_as_released:
+            parts.append(np.frombuffer(json.dumps(self.ids.tolist()).encode(), np.uint8))
+        return fingerprint(*parts)
+
+    def as_released(self) -> "PairedData":
+        """The same pairs, with the splits and the fingerprint that a run of version 0.1 gave them."""
+        groups, labels = self.released_codes
+        return replace(self, groups=groups, labels=labels, is_as_released=True)
 
 
 def read_pairs(a: Any, b: Any, ids: Any = None, labels: Any = None) -> PairedData:
-    """From arrays, tensors, tables or paths. `ids` and `labels` default to the tables' own."""
-    first, second = (as_table(x, name) for x, name in ((a, "a"), (b, "b")))
-    features = [as_features(table.features, table.source) for table in (first, second)]
-    rows = len(features[0])
-    if rows != len(features[1]):
-        raise ValueError(
-            f"{first.source} has {rows} rows and {second.source} has {len(features[1])}: they must pair up"
-        )
-    ids = agreed_keys(first, second, "ids") if ids is None else ids
-    labels = agreed_keys(first, second, "labels") if labels is None else labels
-    groups = np.arange(rows) if ids is None else as_codes(ids=(ids, rows))[0]
-    label_codes = None if labels is None else as_codes(labels=(labels, rows))[0]
-    names = None if ids is None else as_numpy(ids).reshape(rows).astype(str)
-    return PairedData(features[0], features[1], groups, names, label_codes, (first, second))
+    """From anything that `as_table` takes, joined by key. `ids` and `labels` default to the tables' own."""
+    joined = join(as_table(a, "a"), as_table(b, "b"))
+    tables = joined.a, joined.b
+    features = [as_features(table.features, table.source) for table in tables]
 
+    def given(values: Any, own: np.ndarray | None, name: str) -> Keys | None:
+        values = own if values is None else values
+        return None if values is None else joined.per_pair(values, name)
 
-def as_table(source: Any, name: str, **options: Any) -> Table:
-    if isinstance(source, Table):
-        return source
-    return read_table(source, **options) if isinstance(source, str | os.PathLike) else Table(source, source=name)
+    id_keys, label_keys = given(ids, joined.ids, "ids"), given(labels, joined.labels, "labels")
+    if labels is not None:
+        as_labels(labels, "labels")  # refuses continuous targets
+    own_groups = np.arange(len(joined.a))
+    groups = own_groups if id_keys is None else as_keys(id_keys, "ids").codes
+    had_ids = ids is not None or any(table.ids is not None for table in tables)
+    return PairedData(
+        features[0],
+        features[1],
+        groups,
+        ids=None if id_keys is None else as_text(id_keys),
+        labels=None if label_keys is None else as_labels(label_keys, "labels").codes,
+        tables=tables,
+        rows_a=joined.rows_a,
+        rows_b=joined.rows_b,
+        released_codes=(groups if had_ids else own_groups, None if label_keys is None else label_keys.codes),
+    )
 
 
 def agreed_keys(first: Table, second: Table, role: str) -> np.ndarray | None:
-    mine, theirs = getattr(first, role), getattr(second, role)
-    if mine is not None and theirs is not None and (differing := np.flatnonzero(mine != theirs)).size:
-        row = differing[0]
-        raise ValueError(
-            f"pair {row} (from 0) has {str(mine[row])!r} in {first.source} and {str(theirs[row])!r} in {second.source}:"
-            f" put the rows in one order, or take the {role} from one file only"
-        )
-    return theirs if mine is None else mine
+    return getattr(join(first, second), role)

@@ -1,47 +1,20 @@
-"""Rows of features, with ids and labels, from the files that people keep them in."""
+"""The one door to a `Table`, from a file or from what a Python caller holds."""
 
 import os
-import pickle
-import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
-import torch
 
-from mirepr.arrays import as_numpy, open_arrays, reading
-from mirepr.data.tables.delimited import Sheet, read_sheet, read_text
-
-# Names or positions with commas between them, or a list of these.
-Columns = str | int | Sequence[str | int] | None
-
-MAX_TEXT_BYTES = 2**30
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_ID_NAMES = ("id", "ids")
-_NOT_FEATURES = re.compile(r"(.*[ _])?(id|ids|label|labels)|class|target|split|index|row|unnamed: \d+")
-
-
-@dataclass(frozen=True)
-class Table:
-    features: np.ndarray
-    ids: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    source: str = "the array"
-    names: list[str] | None = None  # of the feature columns, if they have any
-    used: str = ""  # which columns or arrays were read, in words
-
-    def features_named(self, names: list[str] | None) -> np.ndarray:
-        """The features in the order of `names`, if there are names on both sides."""
-        if not (names and self.names) or names == self.names:
-            return self.features
-        if missing := [name for name in names if self.names.count(name) != 1]:
-            raise ValueError(f"{self.source} needs one feature column named {missing[0]!r}")
-        return self.features[:, [self.names.index(name) for name in names]]
+from mirepr.arrays import as_numpy, reading
+from mirepr.data.keys import as_text
+from mirepr.data.tables.array_files import ARRAY_SUFFIXES, as_role, open_array_file, table_of_arrays
+from mirepr.data.tables.choices import Choices, Columns
+from mirepr.data.tables.table import Table as Table
+from mirepr.data.tables.text import format_of
+from mirepr.messages import tell
 
 
 def read_table(
@@ -52,226 +25,122 @@ def read_table(
     label: Columns = None,
     header: bool | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
     categories: bool = False,
 ) -> Table:
-    """Read a .csv, .tsv, .npy, .npz, .safetensors or .pt file.
+    """Read rows of features from a file, and say which columns were used.
 
     Args:
-        features: Columns by name ("width,px_*") or by position from 0 ("2:10,-1"). The default is every
-            column of numbers but row numbers and those named like ids or labels.
-        id: One column, or another file with a value per row. The default is a column named "id".
+        path: A .csv, .tsv, .txt, .jsonl or .json file, which may be compressed, or a .parquet, .xlsx, .npy, .npz,
+            .safetensors, .pt or .mat file. In a file of several arrays, the next three arguments name arrays.
+        features: Columns by name ("width,px_*") or by position from 0 ("2:10,-1"). The default is a column that
+            holds lists of numbers, or else every column of numbers but those that number or label the rows.
+        id: One column, or another file with a value for each row. The default is a column named "id". With "",
+            the table has no ids and no keys, so it pairs with another by position.
         label: The same for class labels, with no default.
-        header: Whether a text file has one, if that should not be worked out.
-        decimal: A text file's decimal mark, "." or ",", likewise.
-        categories: Whether text may be a feature: where `features` names it, or where nothing else is one.
+        header: Whether the first row names the columns, if that should not be worked out.
+        decimal: The decimal mark, "." or ",", if that should not be worked out.
+        encoding: That of a text file which is not in UTF-8, UTF-16 or Windows-1252, such as "cp1251".
+        sheet: The name or the position of a workbook's sheet. The default is the first.
+        categories: Whether features may be text, dates or gaps. Text is used where `features` names it, or where
+            nothing else is a feature.
 
-    In a file of several arrays, `features`, `id` and `label` name arrays.
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "pets.csv").write_text("id,weight,kind\\n007,4.5,cat\\n008,31,dog\\n")
+    ...     table = read_table(Path(folder, "pets.csv"), label="kind")
+    >>> table.features.tolist(), table.ids.tolist(), table.labels.tolist()
+    ([[4.5], [31.0]], ['007', '008'], ['cat', 'dog'])
     """
     path = Path(path).expanduser()
-    keys = {"ids": id, "labels": label}
-    beside = {role: Path(str(x)) for role, x in keys.items() if x and Path(str(x)).suffix and Path(str(x)).is_file()}
-    keys = {role: x for role, x in keys.items() if x not in (None, "") and role not in beside}
+    files = {role: file for role, choice in (("ids", id), ("labels", label)) if (file := _as_file(choice))}
+    choices = Choices(features, "" if "ids" in files else id, "" if "labels" in files else label, categories)
     with reading(path):
-        if path.suffix.lower() in TEXT_SUFFIXES:
-            if path.stat().st_size > MAX_TEXT_BYTES:
-                raise ValueError(f"text files may have up to {MAX_TEXT_BYTES // 2**30} GB: save it as .npy")
-            sheet = read_sheet(path, header=header, decimal=decimal)
-            table = _from_sheet(sheet, features, keys, id is None, categories)
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            with open_array_file(path) as arrays:
+                table = table_of_arrays(arrays, choices, path)
         else:
-            table = _from_arrays(_load_arrays(path), features, keys, id is None, categories)
-    for role, file in beside.items():
-        values: dict[str, Any] = {role: _read_keys(file, len(table.features))}
+            from mirepr.data.tables.frames import FRAME_SUFFIXES, Dialect, read_sheets
+            from mirepr.data.tables.selection import key_columns, table_of
+
+            if format_of(path) not in FRAME_SUFFIXES:
+                raise ValueError(f"features come as {', '.join(FRAME_SUFFIXES + ARRAY_SUFFIXES)}")
+            dialect = Dialect(header, decimal, encoding, sheet)
+            table = table_of(read_sheets(path, dialect, lambda names: key_columns(names, choices)), choices)
+    for role, file in files.items():
+        values: dict[str, Any] = {role: _read_beside(file, role, len(table), encoding)}
         table = replace(table, **values, used=f"{table.used}; {role} from {file}")
-    return replace(table, source=str(path))
+    return _told(replace(table, source=str(path)), id)
 
 
-def _from_sheet(sheet: Sheet, features: Columns, keys: dict[str, Any], find_ids: bool, categories: bool) -> Table:
-    def read(column: int) -> np.ndarray:
-        return sheet.values(column) if categories else sheet.numbers(column)
+def as_table(source: Any, name: str, **options: Any) -> Table:
+    """A table from a path, an array, a tensor, a data frame, a Series or a table. `name` stands for it in messages.
 
-    names = sheet.names or [""] * len(sheet.columns)
-    if find_ids and (named := [column for column, name in enumerate(names) if name.lower() in _ID_NAMES]):
-        keys = {"ids": named[0], **keys}
-    key_columns = {role: _pick_one(choice, names) for role, choice in keys.items()}
-    if features is None:
-        columns = {
-            column: sheet.numbers(column)
-            for column, name in enumerate(names)
-            if column not in key_columns.values()
-            and sheet.is_numeric(column)
-            and not _NOT_FEATURES.fullmatch(name.lower())
-        }
-        is_unnamed_index = bool(sheet.names) and not names[0] and all(names[1:])
-        columns = {c: x for c, x in columns.items() if not (counts_rows(x) or (c == 0 and is_unnamed_index))}
-        if categories and not columns:  # such as a file of labels
-            columns = {c: read(c) for c in range(len(names)) if c not in key_columns.values()}
-            columns = {c: x for c, x in columns.items() if len(np.unique(x)) < len(x)}
-        repeated = [name for name, count in Counter(names[c] for c in columns).items() if name and count > 1]
-        if repeated:
-            places = [column for column in columns if names[column] == repeated[0]]
-            raise ValueError(
-                f"columns {_spans(places)} are each named {repeated[0]!r}, so one may not be a feature: "
-                f"choose by position, as in --label={places[-1]} or --features=0:{places[-1]}"
-            )
-    else:
-        columns = {c: read(c) for c in _pick(features, names) if c not in key_columns.values()}
-    says_total = any(re.fullmatch(r"(grand )?(totals?|sum):?", cells[-1].strip().lower()) for cells in sheet.columns)
-    numbers = [x for x in columns.values() if x.dtype.kind == "f"]
-    if says_total and numbers and all(np.isclose(x[:-1].sum(), x[-1], rtol=1e-3) for x in numbers):
-        raise ValueError(f"row {sheet.lines[-1]} is the total of the others: remove it")
-    return _assembled(columns, key_columns, sheet.keys, names)
+    The options are those of `read_table`. An array is neither copied nor checked.
+    """
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_table(source, **options)
+    pandas = sys.modules.get("pandas")  # only a caller who has imported it can hold a data frame
+    if pandas is not None and isinstance(source, pandas.DataFrame | pandas.Series | pandas.Categorical | pandas.Index):
+        choices = Choices(**{key: options[key] for key in Choices.__annotations__ if key in options})
+        with reading(name):
+            table = replace(_from_pandas(source, choices), source=name)
+        return _told(table, choices.id) if source.ndim == 2 else table
+    values = as_numpy(source)
+    if values.ndim == 0:
+        raise ValueError(f"{name} must be an array, a tensor, a data frame or a path, got {type(source).__name__}")
+    if values.dtype.kind == "U" and not isinstance(source, np.ndarray):  # NumPy has spelled out numbers and gaps
+        values = np.array(source, dtype=object)
+    return Table(values, source=name)
 
 
-def _assembled(
-    columns: dict[int, np.ndarray],
-    key_columns: dict[str, int],
-    read_keys: Callable[[int], np.ndarray],
-    names: list[str],
-) -> Table:
-    if not columns:
-        raise ValueError("it has no column of numbers to use as features")
+def _from_pandas(source: Any, choices: Choices) -> Table:
+    import pandas as pd
 
-    def describe(chosen: list[int]) -> str:
-        shown = [repr(names[column]) for column in chosen if names[column]]
-        shown = shown if len(shown) <= 4 else [shown[0], "…", shown[-1]]
-        return f"column{'s' * (len(chosen) > 1)} {_spans(chosen)}" + (f" ({', '.join(shown)})" if shown else "")
+    from mirepr.data.tables.selection import table_of
+    from mirepr.data.tables.sheet import Sheet
 
-    used = [
-        f"features from {describe(list(columns))}",
-        *(f"{role} from {describe([c])}" for role, c in key_columns.items()),
-    ]
-    if unused := [c for c in range(len(names)) if c not in columns and c not in key_columns.values()]:
-        used.append(f"not used: {describe(unused)}")
-    keys: dict[str, Any] = {role: read_keys(column) for role, column in key_columns.items()}
-    feature_names = [names[column] for column in columns] if any(names) else None
-    return Table(np.stack(list(columns.values()), axis=1), **keys, names=feature_names, used="; ".join(used))
+    frame = source if source.ndim == 2 else pd.Series(source).to_frame(getattr(source, "name", None) or "")
+    if frame.empty:
+        raise ValueError(f"it has no rows or no columns: its shape is {frame.shape}")
+    choices = choices if source.ndim == 2 else replace(choices, features=":", id="")
+    table = table_of(iter([Sheet.of(frame, range(len(frame)))]), choices, is_frame=True)
+    levels = {str(name or ""): frame.index.get_level_values(place) for place, name in enumerate(frame.index.names)}
+    keys = {name: as_text(values, "the index") for name, values in levels.items()}
+    named = [values for name, values in keys.items() if name.lower() in ("id", "ids")]
+    ids = named[0] if named and table.ids is None else table.ids
+    return replace(table, ids=ids, keys=keys | table.keys)
 
 
-def counts_rows(values: np.ndarray) -> bool:
-    return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+def _told(table: Table, id: Columns) -> Table:
+    """Ids that were asked for and tell the rows apart are the only key. Asking for none leaves none."""
+    tell(f"{table.source}: {len(table):,} rows; {table.used}")
+    if id == "":
+        return replace(table, ids=None, keys={}, is_chosen=True)
+    if id is not None and table.ids is not None and len(set(table.ids.tolist())) == len(table):
+        return replace(table, keys={name: x for name, x in table.keys.items() if np.array_equal(x, table.ids)})
+    return table
 
 
-def _spans(columns: list[int]) -> str:
-    runs = np.split(np.array(columns), np.flatnonzero(np.diff(columns) != 1) + 1)
-    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+def _as_file(choice: Columns) -> Path | None:
+    """The file that `id` or `label` names, if it names one and not a column."""
+    if not isinstance(choice, str | os.PathLike):
+        return None
+    path = Path(choice).expanduser()
+    is_known = format_of(path) in (*ARRAY_SUFFIXES, ".txt", ".csv", ".tsv")
+    return path if is_known or (path.suffix and path.is_file()) else None
 
 
-def _pick(choice: Columns, names: list[str]) -> list[int]:
-    """Whole numbers are always positions, even where a header has them as names."""
-    parts = (
-        choice.split(",")
-        if isinstance(choice, str) and choice not in names
-        else np.atleast_1d(np.array(choice, object))
-    )
-    positions, picked = range(len(names)), []
-    for part in (str(part).strip() for part in parts):
-        if re.fullmatch(r"-?\d+", part):
-            found = [int(part) % len(names)] if -len(names) <= int(part) < len(names) else []
-        elif span := re.fullmatch(r"(-?\d+)?:(-?\d+)?", part):
-            found = list(positions[int(span[1] or 0) : int(span[2] or len(names))])
-        else:
-            found = [c for c in positions if names[c] == part]
-            found = found or [c for c in positions if names[c] and fnmatchcase(names[c].lower(), part.lower())]
-        if not found:
-            known = f": {', '.join(map(repr, names[:8]))}{', …' * (len(names) > 8)}" if any(names) else ""
-            raise ValueError(f"it has no column {part!r} among its {len(names)}{known}")
-        picked += found
-    return picked
-
-
-def _pick_one(choice: Columns, names: list[str]) -> int:
-    found = _pick(choice, names)
-    if len(found) > 1:
-        raise ValueError(f"{choice!r} matches columns {_spans(found)}: choose one by position")
-    return found[0]
-
-
-def _load_arrays(path: Path) -> dict[str, np.ndarray]:
-    suffix = path.suffix.lower()
-    if suffix in (".npy", ".npz"):
-        with open_arrays(path) as arrays:
-            return dict(arrays)
-    if suffix not in (".safetensors", ".pt", ".pth"):
-        raise ValueError("features come as .csv, .tsv, .npy, .npz, .safetensors or .pt")
-    try:
-        is_pickle = suffix != ".safetensors"
-        content = (
-            torch.load(path, map_location="cpu", weights_only=True) if is_pickle else safetensors.torch.load_file(path)
-        )
-    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, KeyError, IndexError) as error:
-        raise ValueError("it is damaged, or holds objects other than tensors, lists and numbers") from error
-    named = content if isinstance(content, Mapping) else {"arr_0": content}
-    return {str(name): as_numpy(values) for name, values in named.items()}
-
-
-def _from_arrays(
-    arrays: dict[str, np.ndarray], features: Columns, keys: dict[str, Any], find_ids: bool, categories: bool
-) -> Table:
-    def named(name: Any) -> np.ndarray:
-        if name not in arrays:
-            raise ValueError(f"it has no array {name!r} among {', '.join(arrays)}")
-        return arrays[name]
-
-    matrices = [name for name, x in arrays.items() if x.ndim == 2 and name not in keys.values()]
-    if len(arrays) == 1 and str(features) not in arrays and (features is not None or keys):
-        values = _checked_matrix(next(iter(arrays.values())), categories)
-        names = [""] * values.shape[1]
-        key_columns = {role: _pick_one(choice, names) for role, choice in keys.items()}
-        columns = {
-            c: values[:, c]
-            for c in _pick(":" if features is None else features, names)
-            if c not in key_columns.values()
-        }
-        return _assembled(columns, key_columns, lambda column: _as_keys(values[:, column], len(values)), names)
-    if features is None and len(arrays) > 1 and len(matrices) != 1:
-        raise ValueError(
-            f"it has the arrays {', '.join(arrays)}: choose one, as in --features={[*matrices, *arrays][0]}"
-        )
-
-    name = str(features) if features is not None else [*matrices, *arrays][0]
-    values = _checked_matrix(named(name), categories)
-    if find_ids and (found := [key for key in arrays if key.lower() in _ID_NAMES and key != name]):
-        keys = {"ids": found[0], **keys}
-    read: dict[str, Any] = {role: _as_keys(named(key), len(values)) for role, key in keys.items()}
-    used = [
-        f"features from {'the array' if len(arrays) == 1 else repr(name)}",
-        *(f"{r} from {k!r}" for r, k in keys.items()),
-    ]
-    return Table(values, **read, used="; ".join(used))
-
-
-def _checked_matrix(values: np.ndarray, categories: bool) -> np.ndarray:
-    matrix = values[:, None] if values.ndim == 1 else values
-    if categories and matrix.ndim == 2 and matrix.dtype.kind in "US":
-        return matrix
-    if matrix.ndim != 2 or matrix.size == 0 or matrix.dtype.kind not in "buif":
-        raise ValueError(
-            f"features must be numbers of shape (rows, columns), got {values.dtype} of shape {values.shape}"
-        )
-    if not (np.isfinite(matrix.min()) and np.isfinite(matrix.max())):
-        row, column = np.argwhere(~np.isfinite(matrix))[0]
-        raise ValueError(
-            f"row {row}, column {column} (from 0) has {matrix[row, column]}, where a finite number is needed"
-        )
-    return matrix
-
-
-def _as_keys(values: np.ndarray, rows: int) -> np.ndarray:
-    """As text, so that ids from an array equal the same ids from a CSV file."""
-    if values.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"ids and labels need one value for each of {rows} rows, got shape {values.shape}")
-    if values.dtype.kind == "f" and (missing := np.flatnonzero(~np.isfinite(values))).size:
-        raise ValueError(f"row {missing[0]} (from 0) has no id or label")
-    is_whole = values.dtype.kind == "f" and not (values % 1).any()
-    return (values.astype(np.int64) if is_whole else values).astype(str).reshape(rows)
-
-
-def _read_keys(path: Path, rows: int) -> np.ndarray:
+def _read_beside(path: Path, role: str, rows: int, encoding: str | None) -> np.ndarray:
     with reading(path):
-        if path.suffix.lower() in TEXT_SUFFIXES:
-            lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-            return _as_keys(np.array(lines), rows)
-        arrays = _load_arrays(path)
-        if len(arrays) != 1:
-            raise ValueError(f"it should hold one array, and has {', '.join(arrays)}")
-        return _as_keys(next(iter(arrays.values())), rows)
+        if path.suffix.lower() not in ARRAY_SUFFIXES:
+            from mirepr.data.tables.frames import read_column
+
+            return as_role(read_column(path, rows, encoding), role, rows)
+        with open_array_file(path) as arrays:
+            if len(arrays.shapes) != 1:
+                raise ValueError(f"it should hold one array, and has {', '.join(arrays.shapes) or 'none'}")
+            return as_role(arrays[next(iter(arrays.shapes))], role, rows)

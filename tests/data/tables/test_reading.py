@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 from mirepr.data import read_table
-from mirepr.data.tables import reading as tables
+from mirepr.data.tables import selection
 
 CLEAN = "id,width,height,label\nÉa,1.5,1200,cat\nb,-0.25,3,dog\nc,2.125,40,cat\nd,7,5,dog\n"
 FEATURES = np.array([[1.5, 1200], [-0.25, 3], [2.125, 40], [7, 5]])
@@ -129,7 +129,7 @@ def test_a_fault_is_named_with_its_file_row_and_column(read, content, options, m
 
 
 def test_a_huge_text_file_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TEXT_BYTES", 10)
+    monkeypatch.setattr(selection, "MAX_CELLS", 7)
     with pytest.raises(ValueError, match=r"save it as \.npy"):
         read(CLEAN)
 
@@ -163,7 +163,7 @@ def test_faults_in_array_files_are_named(tmp_path):
         ("two.npz", {}, "x, y: choose one"),
         ("two.npz", {"features": "y"}, "row 2, column 1"),
         ("object.pt", {}, "objects other than tensors"),
-        ("sheet.xlsx", {}, r"\.csv"),
+        ("sheet.ods", {}, r"\.csv"),
     ]:
         with pytest.raises(ValueError, match=f"{name}: .*{message}"):
             read_table(tmp_path / name, **options)
