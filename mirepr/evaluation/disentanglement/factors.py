@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mirepr.arrays import as_codes, as_features, as_numpy
+from mirepr.arrays import as_features, as_numpy
+from mirepr.data.keys import as_keys
 
 # A factor of fractions with more values than this is continuous, and is cut into bins of equal counts.
 MOST_VALUES = 50
 _FACTOR_BINS = 20
 _MOST_CLASSES = 256
 LEAST_ROWS = 30
+_LEAST_SPREAD = 1e-5
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,17 @@ def read_codes(latents: Any, factors: Any) -> Codes:
     varying = [index for index, column in enumerate(classes) if column.any()]
     if not varying:
         raise ValueError("every factor is constant")
-    return Codes(latents, np.column_stack([classes[index] for index in varying]), varying)
+    return Codes(_without_inactive(latents), np.column_stack([classes[index] for index in varying]), varying)
+
+
+def _without_inactive(latents: np.ndarray) -> np.ndarray:
+    """Bins and trees ignore scale, so they would read a factor from what is left of a latent that has died."""
+    spread = latents.std(0, dtype=np.float64)
+    return latents * (spread >= _LEAST_SPREAD * min(1, spread.max()))
 
 
 def factor_classes(values: np.ndarray, name: str) -> np.ndarray:
-    (classes,) = as_codes(**{name: (values, len(values))})
+    classes = as_keys(values, name).codes
     is_fractional = values.dtype.kind == "f" and (values % 1).any()
     if classes.max() < (MOST_VALUES if is_fractional else _MOST_CLASSES):
         return classes

@@ -1,7 +1,8 @@
 """Disentanglement metrics, by the protocols of disentanglement_lib (Locatello et al. 2019).
 
 Each takes `latents` of shape (rows, latents) and `factors` of shape (rows, factors), for any subset of a data
-set. Constant factors are left out, and continuous ones are cut into 20 bins.
+set. Constant factors are left out, and continuous ones are cut into 20 bins. A latent whose SD is below 1e-5,
+and below 1e-5 of the largest, counts as constant.
 """
 
 import warnings

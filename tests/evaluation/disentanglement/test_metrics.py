@@ -80,3 +80,11 @@ def test_plots_show_the_active_latents_and_keep_names_as_text(codes, tmp_path):
     np.testing.assert_allclose(figure.axes[0].images[0].get_array()[0], [0, 2, 4], atol=0.1)
     figure = plot_information(latents, codes[1], names, tmp_path / "information.svg")
     np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), mig(latents, codes[1]).matrix)
+
+
+@pytest.mark.parametrize("metric", [mig, dci])
+def test_a_latent_that_has_died_is_inactive_unless_all_are_as_small(metric):
+    factors = np.random.default_rng(0).integers(5, size=(600, 2))
+    assert metric(np.column_stack([1e-9 * factors[:, 0], factors]), factors).matrix[0].max() == 0
+    assert metric(np.column_stack([1e-9 * factors[:, 0], factors]), factors).score > 0.97
+    assert metric(1e-9 * factors, factors).score > 0.97

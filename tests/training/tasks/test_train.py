@@ -1,4 +1,3 @@
-import csv
 import errno
 import os
 import signal
@@ -7,53 +6,18 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from mirepr.training.settings import Settings
-from mirepr.training.tasks.train.views import ViewBatches
-from safetensors.torch import load_file
+from training_runs import assert_same_weights, contents, read_log, train
 
 import mirepr
 from mirepr.data import load_images
 from mirepr.evaluation import knn_probe
-from mirepr.training.loop import checkpoints
-from mirepr.training.loop.processes import Ranks
-from mirepr.training.tasks.train.module import ContrastiveModule
-
-SMALL = {"encoder": "convnet", "encoder_options": {"channels": (8, 16), "strides": (2, 2)}, "batch_size": 12}
 
 
-def train(data, out, **options):
-    return mirepr.train(data, out=out, **{**SMALL, "epochs": 3, "device": "cpu", "progress": False, **options})
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def assert_same_weights(first, second, **tolerances):
-    tolerances = tolerances or {"rtol": 0, "atol": 0}
-    torch.testing.assert_close(load_file(first.encoder_file), load_file(second.encoder_file), **tolerances)
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Calls a function on the module before one step of training, with a checkpoint after every epoch."""
-    monkeypatch.setattr(checkpoints, "_CHECKPOINT_TIME_SHARE", 1e9)
-    original = ContrastiveModule.training_step
-
-    def arrange(epoch, step, action):
-        def training_step(module, views, index):
-            if (len(module.history), index) == (epoch, step):
-                monkeypatch.setattr(ContrastiveModule, "training_step", original)
-                action(module)
-            return original(module, views, index)
-
-        monkeypatch.setattr(ContrastiveModule, "training_step", training_step)
-
-    return arrange
-
-
+@pytest.mark.pictures
+@pytest.mark.filterwarnings("error:the features are collapsing")
 def test_training_beats_the_untrained_encoder_and_fills_the_folder(tmp_path, device):
     options = {"encoder_options": {"channels": (16, 32, 64), "strides": (2, 1, 2)}, "batch_size": 64, "lr": 0.01}
+    options["view_size"] = 24
     state = torch.get_rng_state()
     run = train(
         None, tmp_path, loss="pcc", min_scale=0.5, baseline=True, tensorboard=True, device=device.type, **options
@@ -62,9 +26,13 @@ def test_training_beats_the_untrained_encoder_and_fills_the_folder(tmp_path, dev
     assert run.metrics["knn_top1"] > run.metrics["untrained_knn_top1"] + 0.15
     assert run.metrics["linear_top1"] > run.metrics["untrained_linear_top1"] + 0.1
     assert run.settings["loss"] == "pcc"
-    assert run.curves_file.read_bytes().startswith(b"\x89PNG")
+    for name in ("curves", "views", "neighbours", "map"):
+        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert list(run.tensorboard_folder.glob("events.*"))
-    assert [row["epoch"] for row in csv.DictReader(run.log_file.read_text().splitlines())] == ["1", "2", "3"]
+    log = read_log(run)
+    assert [row["epoch"] for row in log] == [1, 2, 3]
+    assert log[-1]["view_knn"] > log[0]["view_knn"]
+    assert all(2 < row["effective_rank"] < 64 for row in log)
 
     encoder, data = mirepr.load_encoder(tmp_path), load_images()
     with torch.no_grad():
@@ -137,8 +105,8 @@ def test_a_run_is_replaced_only_when_asked(shapes_file, tmp_path):
     train(shapes_file, tmp_path)
     with pytest.raises(FileExistsError, match="loss was 'infonce', not 'js'"):
         train(shapes_file, tmp_path, loss="js")
-    with pytest.raises(FileExistsError, match="data_fingerprint"):
-        train(None, tmp_path)
+    with pytest.raises(FileExistsError, match="on other data"):
+        train("shapes", tmp_path)
     with FileLock(tmp_path / ".lock"), pytest.raises(FileExistsError, match="another process"):
         train(shapes_file, tmp_path, overwrite=True)
     for mistake in ({"loss": "jss"}, {"optimizer": "adamx"}, {"precision": "8"}, {"epochs": 0}, {"min_scale": 2}):
@@ -193,26 +161,13 @@ def test_the_optimisers_options_and_schedule_apply(shapes_file, tmp_path):
     run = train(shapes_file, tmp_path, optimizer="sgd", lr=0.3, warmup=1 / 3, optimizer_options={"momentum": 0.5})
     groups = torch.load(run.checkpoint_file, weights_only=True)["optimizer_states"][0]["param_groups"]
     assert [(group["momentum"], group["weight_decay"]) for group in groups] == [(0.5, 0), (0.5, 5e-4)]
-    rates = [float(row["lr"]) for row in csv.DictReader(run.log_file.read_text().splitlines())]
+    rates = [row["lr"] for row in read_log(run)]
     assert rates == pytest.approx([0.3, *(0.15 * (1 + np.cos(np.pi * step / 16)) for step in (7, 15))])
     assert groups[0]["lr"] == rates[-1]
 
 
-@pytest.mark.parametrize("source", ["shapes_file", "photo_folder"])
-def test_ranks_share_each_batch_without_overlap(source, request):
-    data, settings = load_images(request.getfixturevalue(source)), Settings(batch_size=11)
-
-    def views(own, count):
-        batches = ViewBatches(data, settings, Ranks(torch.device("cpu"), own, count), workers=0)
-        return torch.stack([batch.unflatten(0, (2, -1)) for batch in batches.epoch(3)])
-
-    whole = views(0, 1)
-    assert not torch.equal(whole[:, 0], whole[:, 1])
-    torch.testing.assert_close(torch.cat([views(own, 3) for own in range(3)], dim=2), whole)
-
-
 def test_a_kept_head_is_saved_and_changes_nothing_in_training(shapes_file, tmp_path):
-    options = {"views": 3, "view_size": 12, "optimizer": "muon", "projection_dim": 5, "epochs": 1}
+    options = {"views": 3, "view_size": 12, "optimizer": "muon", "projection_dim": 5, "epochs": 1, "whiten": False}
     plain, kept = (train(shapes_file, tmp_path / str(keep), keep_head=keep, **options) for keep in (False, True))
     assert kept.metrics["loss"] == plain.metrics["loss"]
     encoder, images = mirepr.load_encoder(kept.folder), torch.rand(4, 3, 24, 24)
@@ -224,7 +179,13 @@ def test_a_kept_head_is_saved_and_changes_nothing_in_training(shapes_file, tmp_p
 def test_the_total_correlation_penalty_makes_features_less_dependent(chunk_size, shapes_file, tmp_path):
     def total_correlation(weight):
         run = train(
-            shapes_file, tmp_path / str(weight), tc_weight=weight, batch_size=48, lr=0.03, chunk_size=chunk_size
+            shapes_file,
+            tmp_path / str(weight),
+            tc_weight=weight,
+            batch_size=48,
+            lr=0.03,
+            chunk_size=chunk_size,
+            whiten=False,
         )
         encoder = mirepr.load_encoder(run.folder).train()
         return mirepr.TotalCorrelationLoss()(encoder(load_images(shapes_file).train.images))
