@@ -6,5 +6,5 @@ from .images.collection import ImageData as ImageData
 from .images.collection import Split as Split
 from .images.sources import Source as Source
 from .images.sources import load_images as load_images
-from .tables.reading import Table as Table
 from .tables.reading import read_table as read_table
+from .tables.table import Table as Table

@@ -7,5 +7,6 @@ from .disentanglement.plots import plot_selectivity as plot_selectivity
 from .embedding import embed as embed
 from .probes.knn import knn_probe as knn_probe
 from .probes.linear import linear_probe as linear_probe
+from .probes.rank import effective_rank as effective_rank
 from .search.index import Index as Index
 from .search.retrieving import retrieval as retrieval

@@ -9,7 +9,7 @@ import torch
 from mirepr.data.images.collection import ImageData
 from mirepr.data.images.sources import describe_source
 from mirepr.data.images.views import ViewBatches
-from mirepr.evaluation.scoring import embed_sample, score_encoder, score_sample
+from mirepr.evaluation.scoring import embed_sample, score_sample
 from mirepr.messages import tell
 from mirepr.models.encoder import Encoder, load_encoder
 from mirepr.models.lookup import trainable_encoder
@@ -163,16 +163,17 @@ def _describe(settings: Any, encoder: Encoder, batches: ViewBatches) -> str:
 
 def _starting_scores(encoder: Encoder, images: ImageData, settings: TrainSettings) -> dict[str, Any]:
     tell("scoring the encoder before training")
-    scored = score_encoder(encoder, images, whiten=settings.whiten, seed=settings.seed, workers=settings.workers)
+    sample = embed_sample(encoder, images, whiten=settings.whiten, workers=settings.workers)
+    scores = score_sample(sample, seed=settings.seed)
     encoder.set_whitening(None)
-    return {f"untrained_{name}": value for name, value in scored.metrics.items() if not name.startswith("probe_")}
+    return {f"untrained_{name}": value for name, value in scores.items() if not name.startswith("probe_")}
 
 
 def _save_and_score(encoder: Encoder, images: ImageData, settings: TrainSettings, run: Run) -> dict[str, Any]:
     tell("scoring the encoder" if images.can_be_probed else "there are no labels to score the encoder by")
-    sample = embed_sample(encoder, images, whiten=settings.whiten, workers=settings.workers)
+    sample = embed_sample(encoder, images, whiten=settings.whiten, probes=settings.probes, workers=settings.workers)
     encoder.save(run.encoder_file)
-    scores = score_sample(sample, seed=settings.seed) if settings.probes else {}
+    scores = score_sample(sample, seed=settings.seed)
     shown, features = (
         (sample.train, sample.train_features) if sample.test is None else (sample.test, sample.test_features)
     )
