@@ -71,6 +71,11 @@ class Encoder(nn.Module):
         return not self._config.get("fixed_input_size")
 
     @property
+    def timm_crop(self) -> dict[str, Any]:
+        """`crop`, or what comes nearest in timm to the central square."""
+        return self.crop or {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bilinear"}
+
+    @property
     def _config(self) -> dict[str, Any]:
         return getattr(self.backbone, "pretrained_cfg", None) or _PLAIN_PIXELS
 
@@ -91,6 +96,10 @@ class Encoder(nn.Module):
     def from_pixels(self, pixels: Tensor) -> Tensor:
         """The same for pixels from 0 to 1, whatever `normalize` says."""
         return self.features(pixels if self.normalize else self.normalized(pixels))
+
+    def embed_pixels(self, pixels: Tensor) -> Tensor:
+        """The encoder's output for pixels from 0 to 1, whatever `normalize` says."""
+        return self(pixels if self.normalize else self.normalized(pixels))
 
     def normalized(self, pixels: Tensor) -> Tensor:
         """Pixels from 0 to 1 as the backbone takes them."""

@@ -1,0 +1,1 @@
+"""Handing an encoder over to programs that do not have mirepr."""
