@@ -23,6 +23,14 @@ def _ctrl_c_interrupts():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_data_folder(tmp_path_factory):
+    """No test reads or fills the user's own downloads and caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MIREPR_DATA", str(tmp_path_factory.mktemp("downloads")))
+        yield
+
+
 @pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
 def device(request):
     return torch.device(request.param)
@@ -37,7 +45,7 @@ def shapes_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def photo_folder(tmp_path_factory):
-    """Images large enough to be streamed, in a folder per class, with no test split."""
+    """JPEG files of several sizes, in a folder per class, with no test split."""
     root, arrays = tmp_path_factory.mktemp("photos"), draw_shapes(train=30, test=0)
     for index, (pixels, name) in enumerate(zip(arrays["x_train"], arrays["y_train"], strict=True)):
         (root / name).mkdir(exist_ok=True)

@@ -3,31 +3,46 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from mirepr.arrays import as_numpy, fingerprint, open_arrays, reading
 from mirepr.data.builtin import dsprites
 from mirepr.data.builtin.sprites import draw_sprites
-from mirepr.data.images.files import ImageFiles
-from mirepr.data.images.loading import square_batches
+from mirepr.data.images.preprocessing import central_squares
+from mirepr.data.images.scale import EIGHT_BIT, PixelScale
 from mirepr.data.images.sources import Source, load_images
-from mirepr.data.tables.delimited import Sheet, read_sheet
-from mirepr.data.tables.reading import TEXT_SUFFIXES, counts_rows, read_table
+from mirepr.data.keys import as_keys, as_text
+from mirepr.data.tables.file_names import match_file_names
+from mirepr.data.tables.frames import is_frame_file, read_frame
+from mirepr.data.tables.reading import read_table
+from mirepr.data.tables.table import counts_rows
+from mirepr.messages import silenced
 
 BUILT_IN = "sprites"
 
 
 @dataclass(frozen=True)
 class FactoredImages:
-    images: Tensor  # uint8 of shape (N, C, size, size)
-    factors: np.ndarray | None  # of shape (N, factors)
+    """What `load_factored` returns.
+
+    Attributes:
+        images: uint8 of shape (N, C, size, size).
+        factors: Of shape (N, factors), if they are known. Text becomes the number of its category.
+        factor_names: A name for each of those columns.
+        scale: The raw values that became black and white.
+    """
+
+    images: Tensor
+    factors: np.ndarray | None
     factor_names: list[str]
     is_built_in: bool = False
+    scale: PixelScale = EIGHT_BIT
 
     def fingerprint(self) -> str:
         return fingerprint(self.images, *([] if self.factors is None else [self.factors]))
@@ -42,8 +57,12 @@ def load_factored(source: Source = None, factors: Any = None, *, image_size: int
     """Images from anything that `load_images` reads, from "dsprites", or from "sprites", the default.
 
     Args:
-        factors: An array or a file with a row per image. For a folder, a text file with a column of the
+        factors: An array or a file with a row per image. For a folder, a table with a column of the
             images' file names. The default is the source's array named "factors", or dSprites' own.
+        image_size: The side to which each image's central square is resized.
+
+    >>> load_factored().factor_names
+    ['shape', 'scale', 'orientation', 'x', 'y']
     """
     is_named = isinstance(source, str | os.PathLike) and not Path(source).expanduser().exists()
     name = str(source).lower() if is_named else None
@@ -53,7 +72,7 @@ def load_factored(source: Source = None, factors: Any = None, *, image_size: int
     if name and name.startswith(("dsprite", "sprite")) and name not in ("dsprites", BUILT_IN):
         raise FileNotFoundError(f"{source} is not a file, a folder, dsprites or {BUILT_IN}")
 
-    images, own, names, files = None, None, None, None
+    images, own, names, files, scale = None, None, None, None, EIGHT_BIT
     if isinstance(source, Mapping):
         own, names = source.get("factors"), source.get("factor_names")
     elif isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).suffix.lower() == ".npz":
@@ -62,11 +81,14 @@ def load_factored(source: Source = None, factors: Any = None, *, image_size: int
             if "imgs" in arrays and "latents_classes" in arrays:
                 own = arrays["latents_classes"]
                 names = dsprites.FACTOR_NAMES[-own.shape[-1] :] if own.shape[-1] in (5, 6) else None
-                images = _squares(dsprites.stream_images(path), len(own), image_size)
+                squares = (central_squares(batch / 255, image_size) for batch in dsprites.stream_images(path))
+                images = _as_bytes(squares, len(own))
     if images is None:
-        data = load_images(source, image_size=image_size)
+        with silenced(is_built_in):
+            data = load_images(source, image_size=image_size)
         splits = [data.train, *([data.test] if data.test and own is None else [])]
-        images = _squares([split.images for split in splits], sum(map(len, splits)), image_size)
+        squares = (batch for split in splits for batch in split.batches(image_size, 1024))
+        images, scale = _as_bytes(squares, sum(map(len, splits))), data.scale
         files = np.concatenate([split.names for split in splits]) if data.train.names.dtype.kind in "UO" else None
 
     if isinstance(factors, str | os.PathLike):
@@ -74,19 +96,18 @@ def load_factored(source: Source = None, factors: Any = None, *, image_size: int
     elif factors is not None:
         own, names = factors, getattr(factors, "columns", None)
     if own is None:
-        return FactoredImages(images, None, [])
-    return FactoredImages(images, *_varying(own, names, len(images)), is_built_in)
+        return FactoredImages(images, None, [], scale=scale)
+    return FactoredImages(images, *_varying(own, names, len(images)), is_built_in, scale)
 
 
-def _squares(parts: Iterable[Tensor | ImageFiles], count: int, size: int) -> Tensor:
+def _as_bytes(batches: Iterable[Tensor], count: int) -> Tensor:
     result, filled = None, 0
-    for part in parts:
-        for batch in square_batches(part, size, 1024, torch.device("cpu")):
-            if result is None:
-                result = torch.empty(count, *batch.shape[1:], dtype=torch.uint8)
-            if filled + len(batch) <= count:
-                result[filled : filled + len(batch)] = batch.mul_(255).round_()
-            filled += len(batch)
+    for batch in batches:
+        if result is None:
+            result = torch.empty(count, *batch.shape[1:], dtype=torch.uint8)
+        if filled + len(batch) <= count:
+            result[filled : filled + len(batch)] = (batch * 255).round_()
+        filled += len(batch)
     if result is None or filled != count:
         raise ValueError(f"there are {filled} images, and factors for {count}")
     return result
@@ -101,7 +122,9 @@ def _varying(factors: Any, names: Any, count: int) -> tuple[np.ndarray, list[str
     if len(names) != factors.shape[1]:
         raise ValueError(f"there are {factors.shape[1]} factors and {len(names)} names for them")
     columns = [np.array(column.tolist()) for column in factors.T]
-    columns = [x if x.dtype.kind in "iuf" else np.unique(x.astype(str), return_inverse=True)[1] for x in columns]
+    for index, name in enumerate(names):
+        if columns[index].dtype.kind not in "iuf":
+            columns[index] = as_keys(factors[:, index], name).codes
     for name, column in zip(names, columns, strict=True):
         if not np.isfinite(column).all():
             raise ValueError(f"{name} has no value in row {np.argmin(np.isfinite(column))} (from 0)")
@@ -112,37 +135,51 @@ def _varying(factors: Any, names: Any, count: int) -> tuple[np.ndarray, list[str
 
 
 def _read_factors(path: Path, files: np.ndarray | None) -> tuple[np.ndarray, list[str] | None]:
-    if path.suffix.lower() not in TEXT_SUFFIXES:
+    if not is_frame_file(path):
         if files is not None:
-            raise ValueError(f"{path} cannot say which row is which image: use a CSV file with a column of file names")
+            raise ValueError(f"{path} cannot say which row is which image: use a table with a column of file names")
         return read_table(path).features, None
+    frame = read_frame(path)
     with reading(path):
-        sheet = read_sheet(path, header=None, decimal=None)
-        key, rows = (None, slice(None)) if files is None else _match_files(sheet, files)
-        columns = {column: sheet.values(column) for column in range(len(sheet.columns)) if column != key}
+        key, rows = (None, slice(None)) if files is None else _match_files(frame, files)
+        columns = {place: _factor(frame.iloc[:, place]) for place in range(frame.shape[1]) if place != key}
         # Row numbers and names differ in every row, and are no factors.
         columns = {
-            column: x.astype(object)[rows]
-            for column, x in columns.items()
-            if not (counts_rows(x) if x.dtype.kind == "f" else len(set(x)) == len(x))
+            place: values.astype(object)[rows]
+            for place, values in columns.items()
+            if not (counts_rows(values) if values.dtype.kind == "f" else len(set(values)) == len(values))
         }
         if not columns:
             raise ValueError("it has no column of factors")
-    return np.column_stack(list(columns.values())), sheet.names and [sheet.names[column] for column in columns]
+    has_header = isinstance(frame.columns[0], str)
+    return np.column_stack(list(columns.values())), list(frame.columns[list(columns)]) if has_header else None
 
 
-def _match_files(sheet: Sheet, files: np.ndarray) -> tuple[int, list[int]]:
+def _factor(column: pd.Series) -> np.ndarray:
+    """Its numbers, or its categories as text."""
+    if column.isna().any():
+        raise ValueError(f"row {column.isna().idxmax()} has no value in the column {column.name}")
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float)
+    texts, spellings = as_text(column), dict[str, str]()
+    for row, text in zip(column.index, texts.tolist(), strict=True):
+        if (known := spellings.setdefault(text.casefold(), text)) != text:
+            raise ValueError(f"row {row} has {text!r}, and another row has {known!r}: spell one category one way")
+    return texts
+
+
+def _match_files(frame: pd.DataFrame, files: np.ndarray) -> tuple[int, np.ndarray]:
     """The column that names the images, and its row for each. A name may lack folders or the suffix."""
-    missing = list(files)
-    for part in (str, lambda path: path.name, lambda path: path.stem):
-        wanted = [part(PurePosixPath(file)).lower() for file in files]
-        for column, cells in enumerate(sheet.columns if len(set(wanted)) == len(wanted) else ()):
-            given = [part(PurePosixPath(cell.strip().replace("\\", "/"))).lower() for cell in cells]
-            row_of = {name: row for row, name in enumerate(given)}
-            absent = [file for file, name in zip(files, wanted, strict=True) if name not in row_of]
-            if not absent and len(row_of) < len(given):
-                raise ValueError(f"it names {next(x for row, x in enumerate(given) if row_of[x] != row)} twice")
-            if not absent:
-                return column, [row_of[name] for name in wanted]
-            missing = min(missing, absent, key=len)
-    raise ValueError(f"it needs a column of the images' file names, and no row names {missing[0]}")
+    missing = np.arange(len(files))
+    # Text is tried first, since row numbers can pass for the names of files that are numbered.
+    for place in np.argsort([pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes], kind="stable"):
+        cells = as_text(frame.iloc[:, place])
+        file_of_row = match_file_names(cells, files)
+        matched = np.flatnonzero(file_of_row >= 0)
+        named, firsts, counts = np.unique(file_of_row[matched], return_index=True, return_counts=True)
+        if len(named) == len(files):
+            if counts.max() > 1:
+                raise ValueError(f"it names {files[counts.argmax()]} twice")
+            return int(place), matched[firsts]
+        missing = min(missing, np.setdiff1d(np.arange(len(files)), named), key=len)
+    raise ValueError(f"it needs a column of the images' file names, and no row names {files[missing[0]]}")

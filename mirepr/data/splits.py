@@ -6,8 +6,15 @@ import numpy as np
 TEST_SHARE = 0.2
 
 
-def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """A mask of about `fraction` of each class. Every class keeps a row, and one of two or more gives one."""
+def hold_out(labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """A mask of about `fraction` of each class. Every class keeps a row, and one of two or more gives one.
+
+    Rows with equal `groups` count as one row, of the first one's class, and so stay on one side.
+    """
+    if groups is not None:
+        _, firsts, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+        in_order = np.sort(firsts)
+        return hold_out(labels[in_order], fraction, seed)[in_order.searchsorted(firsts[group_of_row])]
     if not 0 < fraction < 1:
         raise ValueError(f"the held-out fraction must be between 0 and 1, got {fraction}")
     shuffled = np.random.default_rng(seed).permutation(len(labels))

@@ -1,91 +1,72 @@
 """Finding images and labels among named arrays."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from mirepr.arrays import as_numpy
-from mirepr.data.images.collection import LARGEST_DEFAULT_SIZE, UNLABELLED, ImageData, Split
+from mirepr.data.images.decoding import bands_are_last
+from mirepr.data.images.items import IMAGE_KEYS, LABEL_KEYS
+from mirepr.data.images.store import Store, chunks
 
-IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "arr_0")
-LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr_1")
-_CHANNEL_COUNTS = (1, 2, 3, 4)
-
-
-def read_arrays(arrays: Mapping[str, Any], image_size: int | None) -> ImageData:
-    """Arrays named like images and labels, x_train and y_test, or train_images and val_labels."""
-    train = _find_split(arrays, "train") or _find_split(arrays, "")
-    if train is None:
-        raise ValueError(f"no array of images among {sorted(arrays)}: name it images, or x_train beside x_test")
-    test = _find_split(arrays, "test") or _find_split(arrays, "val")
-    found = [part for part in (train, test) if part is not None]
-    if test is not None and train[0].shape[1] != test[0].shape[1]:
-        raise ValueError(f"the training images have {train[0].shape[1]} channels, the test images {test[0].shape[1]}")
-
-    given = [labels for _, labels in found if labels is not None]
-    classes = np.unique(np.concatenate(given)) if given else np.array([])
-    splits = [
-        Split(
-            images,
-            np.full(len(images), UNLABELLED) if labels is None else classes.searchsorted(labels.astype(classes.dtype)),
-            np.arange(len(images)),
-        )
-        for images, labels in found
-    ]
-    size = image_size or min(*train[0].shape[2:], LARGEST_DEFAULT_SIZE)
-    return ImageData(splits[0], splits[1] if test else None, [str(name) for name in classes], size)
+_SPLIT_WORDS = ("train", "", "test", "val", "valid", "validation", "unlabeled", "unlabelled")
 
 
-def _find_split(arrays: Mapping[str, Any], split: str) -> tuple[Tensor, np.ndarray | None] | None:
-    spellings = {key.lower().replace("_", "").replace("-", ""): key for key in arrays}
+class SplitKeys(NamedTuple):
+    images: str
+    labels: str | None
 
-    def find(words: tuple[str, ...]) -> str | None:
-        names = (name.replace("_", "") for word in words for name in (split + word, word + split))
+
+def find_splits(keys: Collection[str], label: str | None = None) -> dict[str, SplitKeys]:
+    """Arrays named like images and labels, x_train and y_test, or train_images and val_labels, by split."""
+    spellings = {_squeezed(key): key for key in keys}
+
+    def find(split: str, words: Collection[str]) -> str | None:
+        names = (_squeezed(name) for word in words for name in (split + word, word + split))
         return next((spellings[name] for name in names if name in spellings), None)
 
-    images_key, labels_key = find(IMAGE_KEYS), find(LABEL_KEYS)
-    if images_key is None:
-        return None
-    images = _as_pixels(as_numpy(arrays[images_key]), images_key)
-    return images, None if labels_key is None else _as_labels(as_numpy(arrays[labels_key]), labels_key, len(images))
+    found: dict[str, SplitKeys] = {}
+    for split in _SPLIT_WORDS:
+        if images := find(split, IMAGE_KEYS):
+            found.setdefault(split or "train", SplitKeys(images, find(split, [label] if label else LABEL_KEYS)))
+    if label and found and not any(each.labels for each in found.values()):
+        raise ValueError(f"no array is named {label} among {sorted(keys)}")
+    return found
 
 
-def _as_pixels(images: np.ndarray, key: str) -> Tensor:
-    shape = images.shape
+def _squeezed(key: Any) -> str:
+    return str(key).lower().replace("_", "").replace("-", "")
+
+
+def store_array(values: Any, name: str, channels_last: bool | None, *, is_ours: bool = False) -> Store:
+    """A batch of images. An array that `is_ours` is rearranged where it lies, and a caller's is never written to."""
+    images = as_numpy(values)
+    if images.ndim not in (3, 4):
+        raise ValueError(f"{name} must have shape (N, H, W), (N, C, H, W) or (N, H, W, C), got {images.shape}")
     if images.ndim == 3:
-        images = images[:, None]
-    elif images.ndim == 4 and shape[3] in _CHANNEL_COUNTS:
-        images = images.transpose(0, 3, 1, 2)
-    elif images.ndim != 4 or shape[1] > min(shape[2:]):
-        raise ValueError(f"{key} must have shape (N, H, W), (N, C, H, W) or (N, H, W, C ≤ 4), got {shape}")
-    if images.size == 0 or images.dtype.kind not in "buif":
-        raise ValueError(f"{key} must hold pixel values, got shape {shape} and type {images.dtype}")
-
-    low, high = float(images.min()), float(images.max())
-    # Floats just above 1 are neither 0 to 1 nor 0 to 255, and rounding them would leave almost nothing.
-    if not (low >= 0 and high <= 255) or (images.dtype.kind == "f" and 1.01 < high < 8 and (images % 1).any()):
-        raise ValueError(f"{key} must hold pixels from 0 to 1 or from 0 to 255, got {low:g} to {high:g}")
-    scale = 255 if high <= 1.01 else 1
-    if images.dtype == np.uint8 and scale == 1:
-        return torch.from_numpy(np.require(images, requirements=["C", "W"]))
-    pixels = np.empty(images.shape, dtype=np.uint8)
-    for start in range(0, len(images), 1024):
-        pixels[start : start + 1024] = (images[start : start + 1024] * np.float32(scale)).round().clip(0, 255)
-    return torch.from_numpy(pixels)
+        return Store.of_array(images[:, None])
+    if not (bands_are_last(images.shape[1:]) if channels_last is None else channels_last):
+        return Store.of_array(images)
+    bands_first = images.transpose(0, 3, 1, 2)
+    if not (is_ours and images.flags.c_contiguous and images.flags.writeable and images.size):
+        return Store.of_array(bands_first)
+    rearranged = images.reshape(bands_first.shape)
+    for part in chunks(images):
+        rearranged[part] = bands_first[part].copy()
+    return Store.of_array(rearranged)
 
 
-def _as_labels(labels: np.ndarray, key: str, count: int) -> np.ndarray:
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.shape != (count,):
-        raise ValueError(f"{key} must have one label for each of the {count} images, got shape {labels.shape}")
-    if labels.dtype.kind == "f":
-        if (fractional := np.flatnonzero(labels % 1 != 0)).size:
-            raise ValueError(f"{key} must hold classes, but row {fractional[0]} is {labels[fractional[0]]}")
-        return labels.astype(np.int64)
-    return labels.astype(str) if labels.dtype.kind in "SO" else labels
+def as_batch(values: Any, channels_last: bool | None) -> np.ndarray:
+    """An array with nothing beside it may be one image."""
+    images = as_numpy(values)
+    if images.ndim != 3:
+        return images
+    if channels_last is not None or (images.shape[2] <= 4 and images.shape[2] < images.shape[1]):
+        return images[None]
+    if len(images) == 3:
+        raise ValueError(
+            f"an array of shape {images.shape} could be one colour image or three grey ones: "
+            "give images[None] for the first, or images[:, None] for the second"
+        )
+    return images

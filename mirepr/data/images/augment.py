@@ -4,28 +4,39 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _LUMA = (0.299, 0.587, 0.114)
 _CROP_TRIES = 6
+# The columns of an image's random numbers. The last ones are drawn only if they are used.
+_COLOR, _PLACE, _FLIP = slice(0, 6), slice(6, 8), 8
+_AREAS, _ASPECTS = slice(9, 9 + _CROP_TRIES), slice(9 + _CROP_TRIES, 9 + 2 * _CROP_TRIES)
+_VERTICAL_FLIP, _ANGLE, _BLUR, _SIGMA = range(_ASPECTS.stop, _ASPECTS.stop + 4)
+_SIGMAS = (0.1, 2.0)
+_BLUR_RADIUS = 6
 
 
 @dataclass(frozen=True)
 class BatchAugment:
-    """A random resized crop, flip, colour jitter and greyscale.
+    """SimCLR's random crop, flips, rotation, colour jitter, greyscale and blur (Chen et al. 2020), for whole batches.
 
-    The crop is two small matrix products per image, and all the colour changes are one 3 × 3 matrix.
+    The crop is two small matrix products per image, and all the colour changes are one matrix. Images may have any
+    number of bands. Those that do not have three get the changes of brightness and contrast alone.
 
     Args:
         size: The side of the output.
         min_scale: The smallest crop, as a share of the image's area.
         color_strength: Brightness, contrast and saturation vary by ±0.8 times this, and hue by ±0.2 times.
-        color_probability: Of the jitter.
-        gray_probability: Of greyscale.
-        flip_probability: Of mirroring left and right.
+        color_probability: The share of views whose colours are changed.
+        gray_probability: The share of views that become grey.
+        flip_probability: The share of views that are mirrored left and right.
+        vertical_flip_probability: The share of views that are mirrored top and bottom.
+        rotation: Each view is turned by up to this many degrees either way. Its corners are filled by reflection.
+        blur_probability: The share of views that get a Gaussian blur, with a deviation of 0.1 to 2 pixels.
 
     >>> images = torch.randint(0, 256, (8, 3, 40, 40), dtype=torch.uint8)
-    >>> BatchAugment(32)(images).shape
+    >>> BatchAugment(32, rotation=15)(images).shape
     torch.Size([8, 3, 32, 32])
     """
 
@@ -35,14 +46,23 @@ class BatchAugment:
     color_probability: float = 0.8
     gray_probability: float = 0.2
     flip_probability: float = 0.5
-
-    draws_per_image = 2 * _CROP_TRIES + 9
+    vertical_flip_probability: float = 0.0
+    rotation: float = 0.0
+    blur_probability: float = 0.0
 
     def __post_init__(self) -> None:
+        if self.size < 1:
+            raise ValueError(f"size must be at least 1, got {self.size}")
         if not 0 < self.min_scale <= 1:
             raise ValueError(f"min_scale must be above 0 and at most 1, got {self.min_scale}")
-        if not 0 <= self.color_strength <= 2.5:
-            raise ValueError(f"color_strength must be from 0 to 2.5, got {self.color_strength}")
+        largest = {name: 1.0 for name in vars(self) if name.endswith("probability")}
+        for name, bound in (largest | {"color_strength": 2.5, "rotation": 180}).items():
+            if not 0 <= getattr(self, name) <= bound:
+                raise ValueError(f"{name} must be from 0 to {bound:g}, got {getattr(self, name)}")
+
+    @property
+    def draws_per_image(self) -> int:
+        return _SIGMA + 1 if self.vertical_flip_probability or self.rotation or self.blur_probability else _ASPECTS.stop
 
     def __call__(self, images: Tensor, draws: Tensor | None = None) -> Tensor:
         """One view of each image, as floats from 0 to 1.
@@ -53,30 +73,67 @@ class BatchAugment:
         """
         if images.ndim != 4:
             raise ValueError(f"images must have shape (N, C, H, W), got {tuple(images.shape)}")
+        if images.dtype != torch.uint8 and not images.is_floating_point():
+            raise ValueError(f"images must be uint8, or floats from 0 to 1, got {images.dtype}")
         if draws is None:
             draws = torch.rand(len(images), self.draws_per_image, device=images.device)
         with torch.autocast(images.device.type, enabled=False):
-            crops = self._crop(images.float(), draws[:, 6:])
-            return self._recolor(crops, draws[:, :6], white=1 if images.is_floating_point() else 255)
+            crops = self._crop(images.float(), draws)
+        return self.finish(crops, draws, white=1 if images.is_floating_point() else 255)
 
-    def _crop(self, images: Tensor, draws: Tensor) -> Tensor:
-        count, channels, height, width = images.shape
-        left, top, flip = draws[:, :3].unbind(1)
-        area_draws, aspect_draws = draws[:, 3:].chunk(2, dim=1)
-        area = (self.min_scale + (1 - self.min_scale) * area_draws) * (height * width)
-        aspect = ((2 * aspect_draws - 1) * math.log(4 / 3)).exp()
+    def boxes(self, draws: Tensor, height: int | Tensor, width: int | Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Where each crop starts and how far it runs, down and then across. A flipped one runs backwards.
+
+        `height` and `width` are those of all the images, or columns with those of each.
+        """
+        area = (self.min_scale + (1 - self.min_scale) * draws[:, _AREAS]) * (height * width)
+        aspect = ((2 * draws[:, _ASPECTS] - 1) * math.log(4 / 3)).exp()
         widths, heights = (area * aspect).sqrt(), (area / aspect).sqrt()
         # The first try that fits, as in torchvision; failing that, the first cut down to fit.
         chosen = ((widths <= width) & (heights <= height)).byte().argmax(1, keepdim=True)
-        crop_width = widths.gather(1, chosen)[:, 0].clamp_max(width)
-        crop_height = heights.gather(1, chosen)[:, 0].clamp_max(height)
+        left, top = draws[:, _PLACE].split(1, dim=1)
 
-        mirrored = flip < self.flip_probability
-        start = left * (width - crop_width) + mirrored * crop_width
-        across = _resampling(start, crop_width.where(~mirrored, -crop_width), width, self.size)
-        down = _resampling(top * (height - crop_height), crop_height, height, self.size)
+        def span(place: Tensor, extents: Tensor, length: int | Tensor, is_flipped: Tensor) -> tuple[Tensor, Tensor]:
+            extent = extents.gather(1, chosen).clamp_max(length)
+            start = place * (length - extent) + is_flipped * extent
+            return start[:, 0], extent.where(~is_flipped, -extent)[:, 0]
+
+        is_mirrored = draws[:, _FLIP, None] < self.flip_probability
+        is_upturned = torch.zeros_like(is_mirrored)
+        if self.vertical_flip_probability:
+            is_upturned = draws[:, _VERTICAL_FLIP, None] < self.vertical_flip_probability
+        return (*span(top, heights, height, is_upturned), *span(left, widths, width, is_mirrored))
+
+    def finish(self, crops: Tensor, draws: Tensor, white: float) -> Tensor:
+        """The steps that follow the crop and the flips, on values from 0 to `white`."""
+        with torch.autocast(crops.device.type, enabled=False):
+            views = self._rotate(crops.float(), draws) if self.rotation else crops.float()
+            views = self._recolor(views, draws[:, _COLOR], white)
+            return self._blur(views, draws) if self.blur_probability else views
+
+    def _crop(self, images: Tensor, draws: Tensor) -> Tensor:
+        count, channels, height, width = images.shape
+        top, crop_height, left, crop_width = self.boxes(draws, height, width)
+        across = _resampling(left, crop_width, width, self.size)
+        down = _resampling(top, crop_height, height, self.size)
         rows = images.reshape(count, channels * height, width) @ across.mT
         return down[:, None] @ rows.view(count, channels, height, self.size)
+
+    def _rotate(self, images: Tensor, draws: Tensor) -> Tensor:
+        angle = (2 * draws[:, _ANGLE] - 1) * math.radians(self.rotation)
+        cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
+        turns = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
+        grid = F.affine_grid(turns, list(images.shape), align_corners=False)
+        return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+    def _blur(self, images: Tensor, draws: Tensor) -> Tensor:
+        is_blurred = draws[:, _BLUR] < self.blur_probability
+        # Picking rows would make a GPU wait, so there the others are convolved too, with a kernel that does nothing.
+        rows = is_blurred.nonzero()[:, 0] if images.is_cpu else slice(None)
+        sigmas = (_SIGMAS[0] + (_SIGMAS[1] - _SIGMAS[0]) * draws[:, _SIGMA] * is_blurred)[rows]
+        if len(sigmas):
+            images[rows] = _gaussian_blur(images[rows], sigmas).clamp_(0, 1)
+        return images
 
     def _recolor(self, images: Tensor, draws: Tensor, white: float) -> Tensor:
         count, channels = images.shape[:2]
@@ -108,3 +165,14 @@ def _resampling(start: Tensor, extent: Tensor, length: int, size: int) -> Tensor
     centres = start[:, None, None] + step * positions[:size, None]
     weights = (centres - positions[:length]).abs_().div_(-step.abs().clamp_min(1)).add_(1).clamp_min_(0)
     return weights.div_(weights.sum(2, keepdim=True))
+
+
+def _gaussian_blur(images: Tensor, sigmas: Tensor) -> Tensor:
+    count, channels, size, _ = images.shape
+    radius = min(_BLUR_RADIUS, size - 1)
+    offsets = torch.arange(-radius, radius + 1, device=images.device)
+    # The floor keeps the tails above the denormal numbers, on which a CPU is slow.
+    kernels = (-0.5 * (offsets / sigmas[:, None]) ** 2).clamp_min(-30).softmax(1).repeat_interleave(channels, dim=0)
+    planes = F.pad(images.reshape(1, count * channels, size, size), [radius] * 4, mode="reflect")
+    planes = F.conv2d(planes, kernels[:, None, None, :], groups=count * channels)
+    return F.conv2d(planes, kernels[:, None, :, None], groups=count * channels).reshape(images.shape)

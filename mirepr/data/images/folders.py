@@ -1,118 +1,148 @@
-"""Reading a folder of images: its splits, its classes, and whether it fits in memory."""
+"""Reading a folder or a zip of images."""
 
 import os
-import unicodedata
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mirepr.data.images.collection import LARGEST_DEFAULT_SIZE, UNLABELLED, ImageData, Split
-from mirepr.data.images.files import Archive, ImageFile, ImageFiles
-from mirepr.data.images.loading import read_into_memory
+from mirepr.data.images.collection import listing
+from mirepr.data.images.decoding import image_suffixes
+from mirepr.data.images.files import Archive, ImageFile
+from mirepr.data.images.items import Items
+from mirepr.data.images.layouts import Folders, folder_key, read_layout, split_role
+from mirepr.data.images.parts import Options, Part
+from mirepr.data.images.store import scan
+from mirepr.data.keys import UNLABELLED
+from mirepr.messages import tell
 
-IMAGE_SUFFIXES = tuple(f".{x}" for x in "avif bmp gif jfif jpeg jpg pgm png ppm tif tiff webp".split())  # noqa: SIM905
-TRAIN_FOLDERS = ("train", "training")
-TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")  # the first one found is used
-UNLABELLED_FOLDERS = ("unlabeled", "unlabelled")
-# Images up to this side are held in memory, if together they stay under this many bytes.
-SMALL_SIDE = 96
-MEMORY_LIMIT = 4 * 2**30
-
-# A file, and the folders above it that have not been given a meaning yet.
-_Entry = tuple[ImageFile, list[str]]
+_JUNK = ("__MACOSX", "@eaDir", "__pycache__", "Thumbs.db", "desktop.ini")
+# Such files lie beside images, often one for each, and are never images that we failed to read.
+_DOCUMENTS = {"", *(f".{x}" for x in "csv html ipynb json jsonl log md py toml tsv txt xml yaml yml zip".split())}  # noqa: SIM905
 
 
-def read_folder(root: Path, image_size: int | None) -> ImageData:
-    files = sorted(_find_images(root), key=lambda file: file.name)
-    if not files:
-        raise ValueError(f"{root} holds no images (looked for {', '.join(IMAGE_SUFFIXES)})")
-    train, test = _divide(_unwrapped([(file, file.name.split("/")[:-1]) for file in files]), root)
+def read_folder(root: Path, options: Options) -> list[Part]:
+    files = find_images(root)
+    folders = _folders_of(files, root)
+    places = read_layout(dict.fromkeys(folders), str(root))
+    used = [row for row, folder in enumerate(folders) if folder in places]
+    found = scan(Items([files[row] for row in used]), options.workers, skips_broken=True)
+    kept = [used[row] for row in found.rows]
 
-    spellings = {_key(folders[0]): folders[0] for _, folders in test + train if folders}
-    labels = {key: index for index, key in enumerate(sorted(spellings))}
-    sample = train[:: max(1, len(train) // 200)]
-    size = image_size or min(int(np.median([file.shorter_side() for file, _ in sample])), LARGEST_DEFAULT_SIZE)
-    held_side = _side_to_hold([file for file, _ in train + test], size)
+    in_use = {folder: places[folder] for folder in dict.fromkeys(folders[row] for row in kept)}
+    test_first = sorted(in_use.values(), key=lambda place: place.split)  # so that the training folder's spelling wins
+    spellings = {folder_key(place.label): place.label for place in test_first if place.label}
+    index = {key: label for label, key in enumerate(sorted(spellings))} if len(spellings) > 1 else {}
+    label_of = {folder: index.get(folder_key(place.label or ""), UNLABELLED) for folder, place in in_use.items()}
+    whole = Part.of(
+        found.store,
+        np.array([label_of[folders[row]] for row in kept]),
+        names=np.array([files[row].name for row in kept]),
+        classes=[spellings[key] for key in index],
+        title=root.absolute().name,
+    )
+    is_test = np.array([in_use[folders[row]].split == "test" for row in kept])
+    if is_test.all():
+        raise ValueError(f"{root} has test images, and none to train on")
+    return [whole.select(mask) for mask in (~is_test, is_test) if mask.any()]
 
-    def split(entries: list[_Entry]) -> Split:
-        images = ImageFiles([file for file, _ in entries])
-        return Split(
-            read_into_memory(images, held_side) if held_side else images,
-            np.array([labels[_key(folders[0])] if folders else UNLABELLED for _, folders in entries], np.int64),
-            np.array([file.name for file, _ in entries]),
+
+def find_images(root: Path) -> list[ImageFile]:
+    """The image files under `root` or, if they are more, in the zips there, by name. It says what it passes over."""
+    suffixes = image_suffixes()
+
+    def are_images(files: Sequence[ImageFile]) -> list[ImageFile]:
+        return [file for file in files if _suffix(file.name) in suffixes]
+
+    loose, zipped = list_files(root)
+    if len(are_images(zipped)) > len(are_images(loose)):
+        files, others, where = zipped, are_images(loose), "beside the zips"
+    else:
+        files, others, where = loose, are_images(zipped), "in zips"
+    images = sorted(are_images(files), key=lambda file: file.name)
+    for file in images:
+        if isinstance(file.container, Archive):
+            file.container.check(file.name)
+
+    skipped = [file.name for file in files if _suffix(file.name) not in suffixes]
+    counts = listing(
+        [f"{count:,} {x or 'with no suffix'}" for x, count in Counter(map(_suffix, skipped)).most_common()]
+    )
+    if not images:
+        raise ValueError(f"{root} holds no images that Pillow reads" + f" (its files are {counts})" * bool(skipped))
+    unread = [name for name in skipped if _suffix(name) not in _DOCUMENTS]
+    if len(unread) > len(images) and len({*map(_stem, unread)} - {_stem(file.name) for file in images}) > len(images):
+        raise ValueError(
+            f"most files in {root} are not images that Pillow reads ({counts}, beside {len(images):,} images): "
+            "convert them, or give a list or a table of the images to use"
         )
+    if skipped:
+        tell(f"Skipped files that Pillow does not read: {counts}.")
+    if others:
+        tell(f"Skipped images {where}: {len(others):,}, such as {others[0]}.")
+    return images
 
-    return ImageData(split(train), split(test) if test else None, [spellings[key] for key in labels], size)
+
+def list_files(root: Path) -> tuple[list[ImageFile], list[ImageFile]]:
+    """The files under `root`, and those in the zips there. Hidden ones are left out."""
+    loose = [ImageFile(name, str(root.absolute())) for name in _walk(root)] if root.is_dir() else []
+    zips = [root / file.name for file in loose if _suffix(file.name) == ".zip"] if root.is_dir() else [root]
+    zipped = []
+    for path in sorted(zips):
+        try:
+            archive = Archive(path)
+        except ValueError as error:
+            if len(loose) <= 2 * len(zips):  # the zips are the data
+                raise
+            warnings.warn(f"a zip is skipped: {error}", stacklevel=2)
+        else:
+            zipped += [
+                ImageFile(name, archive) for name in archive.members if not any(map(_is_hidden, name.split("/")))
+            ]
+    return loose, zipped
 
 
-def _find_images(root: Path) -> list[ImageFile]:
-    """The images under `root` or, if there are none, in the zip archives there."""
-    names = list(_walk(root)) if root.is_dir() else []
-    found = [ImageFile(name, str(root)) for name in names if _is_image(name)]
-    if found:
-        return found
-    zips = [root / name for name in names if name.lower().endswith(".zip")] if root.is_dir() else [root]
-    archives = [Archive(str(path)) for path in sorted(zips)]
-    return [ImageFile(name, archive) for archive in archives for name in archive.open().namelist() if _is_image(name)]
+def _folders_of(files: list[ImageFile], root: Path) -> list[Folders]:
+    """A zip counts as unpacked where it lies. One that is named as a split is a folder of that name."""
+    above: dict[str | Archive, Folders] = dict.fromkeys((file.container for file in files), ())
+    for archive in above:
+        if isinstance(archive, Archive) and root.is_dir():
+            above[archive] = archive.path.parent.relative_to(root.absolute()).parts
+    archives = [each for each in above if isinstance(each, Archive)]
+    roles = [split_role(archive.path.stem) for archive in archives]
+    if all(roles) and len(set(roles)) > 1:
+        for archive, role in zip(archives, roles, strict=True):
+            above[archive] += (str(role),)
+    return [(*above[file.container], *file.name.split("/")[:-1]) for file in files]
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
     real = folder.resolve()
     if real in above:  # a link back to a folder that contains it
         return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if _is_hidden(entry.name):
-                continue
-            if entry.is_dir():
-                yield from (f"{entry.name}/{name}" for name in _walk(Path(entry), (*above, real)))
-            else:
-                yield entry.name
+    with os.scandir(folder) as listed:
+        entries = {entry.name: entry.is_dir() for entry in listed}
+    if above and (".lock" in entries or {"comparison.png", "metrics.json"} <= entries.keys()):
+        return  # the pictures of one of our own runs
+    for name, is_folder in entries.items():
+        if _is_hidden(name):
+            continue
+        if is_folder:
+            yield from (f"{name}/{inner}" for inner in _walk(folder / name, (*above, real)))
+        else:
+            yield name
 
 
 def _is_hidden(part: str) -> bool:
-    return part.startswith(".") or part in ("__MACOSX", "@eaDir")
+    return (part.startswith(".") and part != ".") or part in _JUNK
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES) and not any(map(_is_hidden, name.split("/")))
+def _suffix(name: str) -> str:
+    _, dot, suffix = name.rpartition("/")[2].rpartition(".")
+    return dot and f".{suffix.lower()}"
 
 
-def _key(folder: str) -> str:
-    """Folder names match as they would on any file system."""
-    return unicodedata.normalize("NFC", folder).strip().casefold()
-
-
-def _unwrapped(entries: list[_Entry]) -> list[_Entry]:
-    """Without the folders that enclose everything, as unpacking an archive often adds."""
-    shared = len(os.path.commonprefix([folders for _, folders in entries]))  # noqa: RUF071
-    return [(file, folders[shared:]) for file, folders in entries]
-
-
-def _divide(entries: list[_Entry], root: Path) -> tuple[list[_Entry], list[_Entry]]:
-    by_folder = defaultdict(list)
-    for file, folders in entries:
-        by_folder[_key(folders[0]) if folders else "."].append((file, folders[1:]))
-    train, test, unlabelled = (
-        next((name for name in names if name in by_folder), "")
-        for names in (TRAIN_FOLDERS, TEST_FOLDERS, UNLABELLED_FOLDERS)
-    )
-    # Beside "bus" and "car", "train" is a class. With classes inside it, it is a split.
-    if not train or not (test or unlabelled or all(folders for _, folders in by_folder[train])):
-        return entries, []
-    if unused := sorted(set(by_folder) - {train, test, unlabelled, *TEST_FOLDERS}):
-        warnings.warn(f"{root} has a {train} folder, so the images in {unused} are not used", stacklevel=2)
-    return by_folder[train] + [(file, []) for file, _ in by_folder[unlabelled]], by_folder[test]
-
-
-def _side_to_hold(files: list[ImageFile], image_size: int) -> int | None:
-    """The side at which to hold the images in memory, or None if they should stay on disk."""
-    side = 0
-    for file in files:
-        side = min(max(side, file.shorter_side()), image_size)
-        if side == image_size or side > SMALL_SIDE:
-            break
-    return side if side <= SMALL_SIDE and len(files) * 3 * side**2 <= MEMORY_LIMIT else None
+def _stem(name: str) -> str:
+    return name.rpartition("/")[2].partition(".")[0]

@@ -52,7 +52,7 @@ def test_a_class_that_the_test_split_lacks():
         ({"images": PIXELS / 127.5 - 1}, "-1 to 1"),
         ({"images": PIXELS * np.nan}, "nan"),
         ({"images": PIXELS, "labels": LABELS[:5]}, "6 images"),
-        ({"images": PIXELS, "labels": LABELS / 4}, "row 0 is 0.5"),
+        ({"images": PIXELS, "labels": np.arange(6) / 4}, "continuous"),
         ({"images": np.array([PIXELS[0], None], dtype=object)}, "plain arrays"),
     ],
 )

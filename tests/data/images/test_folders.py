@@ -7,8 +7,6 @@ import torch
 from PIL import Image
 
 from mirepr.data import UNLABELLED, load_images
-from mirepr.data.images.files import ImageFiles
-from mirepr.data.images.loading import square_batches
 
 
 def write(root, *names, side=8):
@@ -52,8 +50,8 @@ def test_files_load_as_a_person_sees_them(tmp_path):
 def test_a_broken_file_is_named(tmp_path, side, keep):
     broken = write(tmp_path, "a.png", "b.png", "c.png", side=side) / "b.png"
     broken.write_bytes(broken.read_bytes()[: int(keep * broken.stat().st_size)])
-    with pytest.raises(ValueError, match=r"^cannot read .*b\.png: "):
-        list(square_batches(load_images(tmp_path).train.images, side, 1, torch.device("cpu"), workers=1))
+    with pytest.warns(UserWarning, match=r"skipped: cannot read .*b\.png: "):
+        assert load_images(tmp_path).train.names.tolist() == ["a.png", "c.png"]
 
 
 def test_labels_match_by_name_across_splits(tmp_path):
@@ -78,7 +76,7 @@ def test_train_can_be_a_class(tmp_path):
 
 def test_unlabelled_images_train_and_are_not_scored(tmp_path):
     labelled = [f"train/{name}/{i}.png" for name in "ab" for i in range(5)]
-    data = load_images(write(tmp_path, *labelled, "unlabeled/1.png", "test/no_class.png")).with_test_split()
+    data = load_images(write(tmp_path, *labelled, "unlabeled/1.png", "test/no_class.png")).for_scoring()
     assert class_names(data, data.train) == [*"aaaabbbb", None]
     assert class_names(data, data.test) == ["a", "b"]
     assert not set(data.train.names) & set(data.test.names)
@@ -99,14 +97,14 @@ def test_zips_wrappers_and_links_read_as_the_plain_folder_does(tmp_path, side):
     (plain / "train" / "a" / "loop").symlink_to(plain)
     for source in (plain, plain.parent, tmp_path / "parts", whole):
         data = load_images(source)
-        pixels = torch.cat(list(square_batches(data.train.images, side, 1, torch.device("cpu"), workers=2)))
+        pixels = torch.cat(list(data.train.batches(side, 1, workers=2)))
         assert (pixels[:, 0, 0, 0] * 255).round().tolist() == [0, 1]
         assert (class_names(data, data.train), class_names(data, data.test)) == (["a", "b"], ["b"])
 
 
-def test_large_images_stay_on_disk_unless_they_are_wanted_small(tmp_path):
+def test_large_images_stay_on_disk(tmp_path):
     write(tmp_path, "1.png", "2.png", side=300)
-    assert isinstance(load_images(tmp_path).train.images, ImageFiles)
+    assert load_images(tmp_path).train.store.held is None
     assert load_images(tmp_path).image_size == 224
     assert load_images(tmp_path, image_size=32).train.images.shape == (2, 3, 32, 32)
 
@@ -116,14 +114,3 @@ def test_empty_and_missing_folders_are_named(tmp_path):
         load_images(tmp_path)
     with pytest.raises(FileNotFoundError, match="cifar10"):
         load_images(tmp_path / "absent")
-
-
-def test_workers_read_the_same_images_and_name_a_broken_one(tmp_path, monkeypatch):
-    for index in range(11):
-        Image.new("RGB", (8, 8), (index, 0, 9)).save(tmp_path / f"{index:02}.png")
-    monkeypatch.setattr("mirepr.data.images.loading._FILES_PER_JOB", 3)
-    monkeypatch.setattr("mirepr.data.images.loading.default_workers", lambda: 2)
-    assert load_images(tmp_path).train.images[:, :, 0, 0].tolist() == [[index, 0, 9] for index in range(11)]
-    (tmp_path / "07.png").write_bytes((tmp_path / "07.png").read_bytes()[:45])
-    with pytest.raises(ValueError, match="cannot read .*07.png"):
-        load_images(tmp_path)

@@ -1,0 +1,137 @@
+"""Reading a table with a row for each image: its path, and perhaps its label and its split."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mirepr.data.images.decoding import image_suffixes
+from mirepr.data.images.files import ImageFile
+from mirepr.data.images.folders import list_files
+from mirepr.data.images.items import LABEL_KEYS, Items, find_key
+from mirepr.data.images.parts import Options, Part, choose_splits
+from mirepr.data.images.store import scan
+from mirepr.data.keys import UNLABELLED, as_keys, as_labels, as_text
+from mirepr.data.tables.frames import read_frame
+from mirepr.data.tables.joining import match_file_names
+from mirepr.files import existing_paths
+from mirepr.messages import tell
+
+_PATH_KEYS = (
+    "path",
+    "image",
+    "file",
+    "filename",
+    "file_name",
+    "filepath",
+    "file_path",
+    "image_path",
+    "img",
+    "img_path",
+)
+_SPLIT_KEYS = ("split", "subset", "set", "partition")
+_CELLS_TRIED = 5
+
+
+def read_manifest_file(path: Path, options: Options) -> list[Part]:
+    frame = read_frame(path)
+    if any(_is_image_name(str(column)) for column in frame.columns):  # the first row is no header
+        frame = read_frame(path, header=False)
+    return read_manifest(frame, path.absolute().parent, str(path), options)
+
+
+def read_manifest(frame: pd.DataFrame, folder: Path, name: str, options: Options) -> list[Part]:
+    """Paths are absolute, or start at `folder` or at the working folder, or are names of files below `folder`."""
+    if frame.empty:
+        raise ValueError(f"{name} has no rows")
+    column, images = _find_images(frame, folder, name)
+    split_column = find_key(list(frame.columns), _SPLIT_KEYS)
+    label_column = _label_column(frame, [column, split_column], name, options.label)
+    used = {"images": column, "labels": label_column, "splits": split_column}
+    tell(f"{name}: {', '.join(f'{what} from the column {key}' for what, key in used.items() if key is not None)}.")
+
+    labels = None if label_column is None else _stripped(frame[label_column])
+    is_known = (
+        np.zeros(len(frame), bool) if labels is None else as_labels(labels, str(label_column)).codes != UNLABELLED
+    )
+    masks = [np.ones(len(frame), bool)]
+    if split_column is not None:
+        splits = np.char.lower(as_keys(_stripped(frame[split_column]), str(split_column)).text().astype(str))
+        chosen = choose_splits({str(split): bool(is_known[splits == split].any()) for split in np.unique(splits)})
+        masks = [splits == split for split in chosen]
+
+    rows = np.flatnonzero(np.any(masks, axis=0))
+    store = scan(Items([images[row] for row in rows], channels_last=options.channels_last), options.workers).store
+    files = [image for image in images if isinstance(image, ImageFile)]
+    names = as_text(_stripped(frame[column]))[rows] if files else rows
+    paths = [Path(str(file) if isinstance(file.container, str) else str(file.container)) for file in files]
+    whole = Part.of(store, None if labels is None else labels[rows], names=names, paths=list(dict.fromkeys(paths)))
+    return [whole.select(mask[rows]) for mask in masks]
+
+
+def _is_image_name(text: str) -> bool:
+    return Path(text.strip()).suffix.lower() in image_suffixes()
+
+
+def _stripped(column: pd.Series) -> np.ndarray:
+    return np.array([cell.strip() if isinstance(cell, str) else cell for cell in column], dtype=object)
+
+
+def _find_images(frame: pd.DataFrame, folder: Path, name: str) -> tuple[Any, Sequence[Any]]:
+    """The column of images, and a file or the stored bytes for each of its cells."""
+    cells = {column: frame[column].dropna().head(_CELLS_TRIED).tolist() for column in frame.columns}
+    stored = [column for column, some in cells.items() if some and isinstance(some[0], bytes | dict)]
+    if stored:
+        column = find_key(stored, _PATH_KEYS) or stored[0]
+        return column, frame[column].tolist()
+
+    named = [column for column, some in cells.items() if any(_is_image_name(str(cell)) for cell in some)]
+    if len(named) > 1 and find_key(named, _PATH_KEYS) is None:
+        raise ValueError(f"the columns {named} of {name} all name images: call the one to use path")
+    candidates = [find_key(named, _PATH_KEYS) or named[0]] if named else list(frame.columns)
+    known: list[ImageFile] = []
+    for column in candidates:
+        texts = [text.replace("\\", "/") for text in as_text(_stripped(frame[column]))]
+        for start in (folder, Path.cwd()):
+            if named and existing_paths(start / Path(text).expanduser() for text in texts[:_CELLS_TRIED] if text):
+                _check_given(texts, frame, column, name)
+                return column, [ImageFile(str(Path(text).expanduser()), str(start)) for text in texts]
+        known = known or _images_below(folder)
+        found = match_file_names(texts, [file.name for file in known])
+        if (found >= 0).all() and (named or len(set(found)) == len(found)):
+            return column, [known[index] for index in found]
+        if named:
+            row = int(found.argmin())
+            raise ValueError(
+                f"row {frame.index[row]} of {name} names {texts[row]!r}, and no one image in {folder} is that"
+            )
+    raise ValueError(f"{name} needs a column of the images' paths, and has {list(frame.columns)[:10]}")
+
+
+def _images_below(folder: Path) -> list[ImageFile]:
+    suffixes = tuple(image_suffixes())
+    return max(
+        ([file for file in files if file.name.lower().endswith(suffixes)] for files in list_files(folder)), key=len
+    )
+
+
+def _check_given(texts: list[str], frame: pd.DataFrame, column: Any, name: str) -> None:
+    if "" in texts:
+        raise ValueError(f"row {frame.index[texts.index('')]} of {name} has no path in the column {column}")
+
+
+def _label_column(frame: pd.DataFrame, taken: list[Any], name: str, wanted: str | None) -> Any:
+    others = [column for column in frame.columns if column not in taken]
+    if wanted is not None:
+        if (column := find_key(others, [wanted])) is None:
+            raise ValueError(f"{name} has no column named {wanted} among {others}")
+        return column
+    if (column := find_key(others, LABEL_KEYS)) is not None:
+        return column
+    # Classes repeat, and ids, captions and measurements do not.
+    repeating = [column for column in others if frame[column].astype(str).nunique() <= len(frame) / 2]
+    if len(repeating) > 1:
+        tell(f"None of the columns {repeating} of {name} is taken as the label. Name one label, or use label=.")
+    return repeating[0] if len(repeating) == 1 else None

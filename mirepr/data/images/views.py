@@ -1,0 +1,179 @@
+"""An epoch's batches of views. They depend on the seed and the epoch alone, so a run can resume exactly."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mirepr.data.images.augment import BatchAugment
+from mirepr.data.images.crops import Decoded, crop_each
+from mirepr.data.images.preprocessing import as_floats, as_tensor
+from mirepr.data.images.split import Split
+from mirepr.data.images.store import Store
+from mirepr.data.images.transforms import UserTransform
+from mirepr.data.images.workers import Workers, derived_seed, generators_restored, total_memory
+
+# Images stay on a GPU if they take no more than this share of its memory.
+_GPU_SHARE = 0.25
+# A job's views should stay in the processor's cache.
+_VALUES_PER_JOB = 2**21
+
+
+class ViewBatch(NamedTuple):
+    views: Tensor  # pixels from 0 to 1: the first views of the images, then their second, and so on
+    rows: np.ndarray  # of the images
+
+
+class ViewBatches:
+    """One rank's part of each batch. The views are the same wherever the images are stored, and for any rank count.
+
+    Args:
+        transform: A `BatchAugment`, or a callable that turns one image into a view or a list of views.
+        views: How many to make of each image, unless the transform makes several itself.
+        batch_size: The images in a batch, over all the ranks.
+    """
+
+    def __init__(
+        self,
+        images: Split,
+        transform: BatchAugment | Callable[[Any], Any],
+        *,
+        views: int = 2,
+        batch_size: int,
+        seed: int = 0,
+        rank: int = 0,
+        rank_count: int = 1,
+        device: torch.device | str = "cpu",
+        workers: int | None = None,
+    ) -> None:
+        self.images, self.seed, self.device = images, seed, torch.device(device)
+        self.batch_size = min(batch_size, len(images))
+        if self.batch_size < 2 * rank_count:
+            raise ValueError(f"a batch needs two images for each process, got {self.batch_size} for {rank_count}")
+        if images.shapes.max() < 2:
+            raise ValueError("the images are 1 × 1 pixels, so there is nothing in them to crop or to learn from")
+        self._own = slice(*(self.batch_size * each // rank_count for each in (rank, rank + 1)))
+        self._on_device: Tensor | None = None
+
+        self._make: Callable[[np.ndarray, int, int], Iterator[Tensor]]
+        if isinstance(transform, BatchAugment):
+            self.views, self.size = views, transform.size
+            self._check_memory()
+            # The smallest crop should still have the view's pixels.
+            at_least = None if images.store.is_stacked else math.ceil(self.size / math.sqrt(transform.min_scale))
+            self._decoded = Decoded(images.store, at_least, workers)
+            self._workers = Workers(partial(crop_each, size=self.size), workers)
+            self._make = partial(self._from_stacks if images.store.is_stacked else self._from_crops, transform)
+        else:
+            user = UserTransform(transform, images, views)
+            self.views, self.size = user.views, user.size
+            self._check_memory()
+            work = partial(_transform_each, images.store, user, getattr(transform, "at_least", None))
+            self._decoded = Decoded(images.store, None, 0)
+            self._workers = Workers(work, workers, runs_user_code=True)
+            self._make = self._from_callable
+
+    def __len__(self) -> int:
+        return len(self.images) // self.batch_size
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[ViewBatch]:
+        """The epoch's batches, from number `start` on."""
+        # The images that do not fill a last batch wait for another epoch's shuffle.
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.images))
+        batches = order[: len(self) * self.batch_size].reshape(len(self), -1)[start:, self._own]
+        yield from map(ViewBatch, self._make(batches, epoch, start), batches)
+
+    def close(self) -> None:
+        """End the workers. They start again if another epoch is read."""
+        self._decoded.close()
+        self._workers.close()
+
+    def _check_memory(self) -> None:
+        count = self.views * (self._own.stop - self._own.start)
+        if (size := 4 * count * self.images.channels * self.size**2) > total_memory() / 4:
+            raise MemoryError(
+                f"a batch of {count:,} views at {self.size:,} px would take {size / 1e9:,.0f} GB: "
+                "lower the views, their size or the batch size"
+            )
+
+    def _draws(self, augment: BatchAugment, epoch: int, start: int, device: torch.device) -> Iterator[Tensor]:
+        """Of shape (views, own rows, draws). Every rank draws for the whole batch, so their number does not matter."""
+        generator = torch.Generator(device).manual_seed(derived_seed(self.seed, epoch))
+        shape = (self.views, self.batch_size, augment.draws_per_image)
+        every = (torch.rand(shape, generator=generator, device=device)[:, self._own] for _ in range(len(self)))
+        return islice(every, start, None)
+
+    def _jobs(self, count: int) -> list[slice]:
+        step = min(32, max(1, _VALUES_PER_JOB // (self.views * self.images.channels * self.size**2)))
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def _from_stacks(self, augment: BatchAugment, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
+        """Small images of one shape are cropped a batch at a time, on the device."""
+        draws = self._draws(augment, epoch, start, self.device)
+        for stack, drawn in zip(self._stacks(self.images.rows[batches]), draws, strict=True):
+            yield augment(stack.to(self.device).repeat(self.views, 1, 1, 1), drawn.flatten(0, 1))
+
+    def _stacks(self, batches: np.ndarray) -> Iterable[Tensor]:
+        store = self.images.store
+        if store.held is None:
+            return (torch.from_numpy(np.stack(images)) for images in self._decoded.map(batches))
+        held, is_cuda = store.held, self.device.type == "cuda"
+        if is_cuda and store.is_8_bit and held.nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(self.device)[1]:
+            if self._on_device is None:
+                self._on_device = as_tensor(store.to_pixels(held)).to(self.device)
+            return (self._on_device[rows] for rows in torch.as_tensor(batches, device=self.device))
+        return (torch.from_numpy(store.to_pixels(held[rows])) for rows in batches)
+
+    def _from_crops(self, augment: BatchAugment, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
+        """Other images are cropped one by one in threads. The rest is done in batches, on the device."""
+        batches, parts = self.images.rows[batches], self._jobs(batches.shape[1])
+        shapes, cpu = self.images.store.shapes, torch.device("cpu")
+
+        def boxes() -> Iterator[np.ndarray]:
+            for rows, drawn in zip(batches, self._draws(augment, epoch, start, cpu), strict=True):
+                sides = torch.tensor(shapes[rows], dtype=torch.float32).repeat(self.views, 1)
+                spans = torch.stack(augment.boxes(drawn.flatten(0, 1), *sides.split(1, dim=1)), dim=1)
+                shares = (spans / sides.repeat_interleave(2, dim=1)).view(self.views, -1, 4).numpy()
+                yield from (shares[:, part] for part in parts)
+
+        images = self._decoded.map((rows[part] for rows in batches for part in parts), len(parts))
+        # A CPU has no time to spare while it trains, and there a job's crops are finished while they are in its cache.
+        crops = self._workers.map(zip(images, boxes(), strict=True), 0 if self.device == cpu else len(parts))
+        white = 255 if self.images.store.is_8_bit else 1
+        for drawn in self._draws(augment, epoch, start, cpu):
+            if self.device != cpu:
+                joined = torch.cat([next(crops) for _ in parts], dim=1).flatten(0, 1).to(self.device)
+                yield augment.finish(joined, drawn.flatten(0, 1).to(self.device), white)
+                continue
+            views = torch.empty(*drawn.shape[:2], self.images.channels, self.size, self.size)
+            for part in parts:
+                finished = augment.finish(next(crops).flatten(0, 1), drawn[:, part].flatten(0, 1), white)
+                views[:, part] = finished.unflatten(0, (self.views, -1))
+            yield views.flatten(0, 1)
+
+    def _from_callable(self, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
+        parts, stored = self._jobs(batches.shape[1]), self.images.rows
+        jobs = (
+            [(stored[row], derived_seed(self.seed, epoch, row)) for row in rows[part]]
+            for rows in batches
+            for part in parts
+        )
+        made = self._workers.map(jobs, len(parts))
+        for _ in batches:
+            views = [as_floats(torch.from_numpy(next(made)).to(self.device)) for _ in parts]
+            yield torch.cat(views, dim=1).flatten(0, 1)
+
+
+def _transform_each(
+    store: Store, transform: UserTransform, at_least: int | None, job: list[tuple[int, int]]
+) -> np.ndarray:
+    with generators_restored():
+        views = [transform(store.pixels(row, at_least), seed) for row, seed in job]
+    if len({each.dtype for each in views}) > 1:
+        views = [as_floats(torch.from_numpy(each)).numpy() for each in views]
+    return np.stack(views, axis=1)
