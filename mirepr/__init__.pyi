@@ -20,6 +20,7 @@ from .losses import list_losses as list_losses
 from .models.aligner import load_aligner as load_aligner
 from .models.encoder import create_encoder as create_encoder
 from .models.encoder import load_encoder as load_encoder
+from .models.export.exporting import export as export
 from .regularizers import InfoMaxTCLoss as InfoMaxTCLoss
 from .regularizers import TotalCorrelationLoss as TotalCorrelationLoss
 from .training.tasks.align.audit import audit as audit

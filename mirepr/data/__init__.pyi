@@ -4,6 +4,8 @@ from .images.augment import BatchAugment as BatchAugment
 from .images.collection import UNLABELLED as UNLABELLED
 from .images.collection import ImageData as ImageData
 from .images.collection import Split as Split
+from .images.preprocessing import Preprocessing as Preprocessing
+from .images.scale import PixelScale as PixelScale
 from .images.sources import Source as Source
 from .images.sources import load_images as load_images
 from .tables.reading import read_table as read_table

@@ -76,8 +76,27 @@ def runtime(text: str, **more: Any) -> About:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskSettings:
-    """The arguments that every task takes. `given` names those that the caller set."""
+class Settings:
+    """The base of every schema. `given` names the arguments that the caller set."""
+
+    progress: Annotated[bool, runtime("Show a progress bar, and notes on what was found and chosen.")] = True
+    given: frozenset[str] = field(default=frozenset(), init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for argument in arguments_of(type(self)):
+            object.__setattr__(self, argument.name, _checked(argument, getattr(self, argument.name)))
+
+    def with_values(self, values: Mapping[str, Any], *, as_given: bool = False) -> Self:
+        """A checked copy with these values. They count as chosen by mirepr, unless `as_given`."""
+        changed = copy.copy(self)
+        vars(changed).update(values, given=self.given | set(values) if as_given else self.given)
+        changed.__post_init__()
+        return changed
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings(Settings):
+    """The arguments of every task that makes a run."""
 
     seed: Annotated[int, About("The seed of every random choice.", least=0, below=2**32)] = 0
     config: Annotated[
@@ -101,19 +120,6 @@ class TaskSettings:
         int | None, runtime("How many workers read images from disk.", when_none="one per core", least=0, most=1024)
     ] = None
     tensorboard: Annotated[bool, runtime("Write TensorBoard logs into the run's folder too.")] = False
-    progress: Annotated[bool, runtime("Show a progress bar, and notes on what was found and chosen.")] = True
-    given: frozenset[str] = field(default=frozenset(), init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        for argument in arguments_of(type(self)):
-            object.__setattr__(self, argument.name, _checked(argument, getattr(self, argument.name)))
-
-    def with_values(self, values: Mapping[str, Any], *, as_given: bool = False) -> Self:
-        """A checked copy with these values. They count as chosen by mirepr, unless `as_given`."""
-        changed = copy.copy(self)
-        vars(changed).update(values, given=self.given | set(values) if as_given else self.given)
-        changed.__post_init__()
-        return changed
 
     def stored(self) -> dict[str, Any]:
         """The settings that decide the result, as JSON's values. An object is stored as a description of it."""
@@ -134,7 +140,7 @@ def arguments_of(schema: Any) -> list[Argument]:
 
 
 _Arguments = ParamSpec("_Arguments")
-_Settings = TypeVar("_Settings", bound=TaskSettings)
+_Settings = TypeVar("_Settings", bound=Settings)
 _Result = TypeVar("_Result")
 
 

@@ -1,6 +1,7 @@
 """The Lightning module that trains an encoder on several views of each image."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,10 @@ class ContrastiveModule(EpochModule):
     def __init__(self, encoder: Encoder, images: Split, batches: ViewBatches, settings: Any) -> None:
         super().__init__(batches, settings.seed, settings.steps or 1)
         self.settings, self.views = settings, batches.views
-        head = nn.Identity() if settings.keep_head else projection_head(encoder.num_features, settings.projection_dim)
+        # A backbone may know a head that suits its features better than SimCLR's does.
+        make_head = partial(projection_head, encoder.num_features)
+        make_head = make_head if callable(settings.encoder) else getattr(encoder.backbone, "projection_head", make_head)
+        head = nn.Identity() if settings.keep_head else make_head(settings.projection_dim)
         self.network = _Network(encoder, head)
         self.loss = build_loss(settings)
         self.total_correlation = TotalCorrelationLoss(gather_distributed=True)

@@ -153,9 +153,10 @@ def _total_steps(settings: Any, module: ContrastiveModule, processes: Processes)
 def _describe(settings: Any, encoder: Encoder, batches: ViewBatches) -> str:
     loss = settings.loss if isinstance(settings.loss, str) else type(settings.loss).__name__
     temperature = "" if settings.temperature is None else f" at temperature {settings.temperature:g}"
+    options = "".join(f", {name}={value}" for name, value in settings.encoder_options.items())
     mirrored = "" if settings.flip in (None, True) else ", never mirrored"
     return (
-        f"encoder {encoder.name} at {encoder.image_size} px; {batches.views} views of {batches.size} px{mirrored}; "
+        f"encoder {encoder.name} at {encoder.image_size} px{options}; {batches.views} views of {batches.size} px{mirrored}; "
         f"{loss}{temperature}; {settings.optimizer} at lr {settings.lr:.3g}; "
         f"{settings.steps:,} steps of {batches.batch_size:,} images, or {settings.steps / len(batches):.3g} epochs"
     )
