@@ -14,7 +14,9 @@ _COLOR, _PLACE, _FLIP = slice(0, 6), slice(6, 8), 8
 _AREAS, _ASPECTS = slice(9, 9 + _CROP_TRIES), slice(9 + _CROP_TRIES, 9 + 2 * _CROP_TRIES)
 _VERTICAL_FLIP, _ANGLE, _BLUR, _SIGMA = range(_ASPECTS.stop, _ASPECTS.stop + 4)
 _SIGMAS = (0.1, 2.0)
-_BLUR_RADIUS = 6
+_BLUR_REACH = 3  # deviations
+# From this side on, a CPU blurs one image at a time, which then stays in its cache.
+_BLURRED_ALONE = 64
 
 
 @dataclass(frozen=True)
@@ -104,11 +106,11 @@ class BatchAugment:
             is_upturned = draws[:, _VERTICAL_FLIP, None] < self.vertical_flip_probability
         return (*span(top, heights, height, is_upturned), *span(left, widths, width, is_mirrored))
 
-    def finish(self, crops: Tensor, draws: Tensor, white: float) -> Tensor:
-        """The steps that follow the crop and the flips, on values from 0 to `white`."""
+    def finish(self, crops: Tensor, draws: Tensor, white: float, out: Tensor | None = None) -> Tensor:
+        """The steps that follow the crop and the flips, on values from 0 to `white`. The result may go in `out`."""
         with torch.autocast(crops.device.type, enabled=False):
             views = self._rotate(crops.float(), draws) if self.rotation else crops.float()
-            views = self._recolor(views, draws[:, _COLOR], white)
+            views = self._recolor(views, draws[:, _COLOR], white, out)
             return self._blur(views, draws) if self.blur_probability else views
 
     def _crop(self, images: Tensor, draws: Tensor) -> Tensor:
@@ -127,15 +129,20 @@ class BatchAugment:
         return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
     def _blur(self, images: Tensor, draws: Tensor) -> Tensor:
-        is_blurred = draws[:, _BLUR] < self.blur_probability
-        # Picking rows would make a GPU wait, so there the others are convolved too, with a kernel that does nothing.
-        rows = is_blurred.nonzero()[:, 0] if images.is_cpu else slice(None)
-        sigmas = (_SIGMAS[0] + (_SIGMAS[1] - _SIGMAS[0]) * draws[:, _SIGMA] * is_blurred)[rows]
-        if len(sigmas):
-            images[rows] = _gaussian_blur(images[rows], sigmas).clamp_(0, 1)
-        return images
+        sigmas = _SIGMAS[0] + (_SIGMAS[1] - _SIGMAS[0]) * draws[:, _SIGMA, None]
+        largest = min(math.ceil(_BLUR_REACH * _SIGMAS[1]), self.size - 1)
+        radii = (_BLUR_REACH * sigmas).round().clamp_max(largest) * (draws[:, _BLUR, None] < self.blur_probability)
+        offsets = torch.arange(-largest, largest + 1, device=images.device)
+        kernels = (-0.5 * (offsets / sigmas) ** 2).masked_fill(offsets.abs() > radii, -math.inf).softmax(1)
+        if images.is_cpu and self.size >= _BLURRED_ALONE:
+            for row, radius in enumerate(radii[:, 0].int().tolist()):
+                if radius:
+                    _convolve_in_place(images[row, None], kernels[row, None, largest - radius : largest + radius + 1])
+        else:
+            _convolve_in_place(images, kernels)
+        return images.clamp_(0, 1)
 
-    def _recolor(self, images: Tensor, draws: Tensor, white: float) -> Tensor:
+    def _recolor(self, images: Tensor, draws: Tensor, white: float, out: Tensor | None) -> Tensor:
         count, channels = images.shape[:2]
         draws = draws[:, :, None, None]
         change = (2 * draws[:, :4] - 1) * (draws[:, 4:5] < self.color_probability) * self.color_strength
@@ -154,7 +161,8 @@ class BatchAugment:
         pixels = images.flatten(2)
         mean = (luma * pixels.mean(2)[:, None]).sum(2, keepdim=True)
         gain = brightness / white
-        recolored = torch.baddbmm(mean * (1 - contrast) * gain, matrix * (contrast * gain), pixels)
+        offset, flat_out = mean * (1 - contrast) * gain, None if out is None else out.flatten(2)
+        recolored = torch.baddbmm(offset, matrix * (contrast * gain), pixels, out=flat_out)
         return recolored.clamp_(0, 1).view(count, channels, self.size, self.size)
 
 
@@ -167,12 +175,14 @@ def _resampling(start: Tensor, extent: Tensor, length: int, size: int) -> Tensor
     return weights.div_(weights.sum(2, keepdim=True))
 
 
-def _gaussian_blur(images: Tensor, sigmas: Tensor) -> Tensor:
-    count, channels, size, _ = images.shape
-    radius = min(_BLUR_RADIUS, size - 1)
-    offsets = torch.arange(-radius, radius + 1, device=images.device)
-    # The floor keeps the tails above the denormal numbers, on which a CPU is slow.
-    kernels = (-0.5 * (offsets / sigmas[:, None]) ** 2).clamp_min(-30).softmax(1).repeat_interleave(channels, dim=0)
-    planes = F.pad(images.reshape(1, count * channels, size, size), [radius] * 4, mode="reflect")
-    planes = F.conv2d(planes, kernels[:, None, None, :], groups=count * channels)
-    return F.conv2d(planes, kernels[:, None, :, None], groups=count * channels).reshape(images.shape)
+def _convolve_in_place(images: Tensor, kernels: Tensor) -> None:
+    """Across and then down, with a kernel for each image. On a CPU, sums of shifts beat a grouped convolution."""
+    size, radius = images.shape[-1], kernels.shape[1] // 2
+    first, *others = kernels.T[:, :, None, None, None]
+    padded = F.pad(images, [radius] * 4, mode="reflect")
+    across = padded[..., :size] * first
+    for shift, weight in enumerate(others, 1):
+        across.addcmul_(padded[..., shift : shift + size], weight)
+    torch.mul(across[:, :, :size], first, out=images)
+    for shift, weight in enumerate(others, 1):
+        images.addcmul_(across[:, :, shift : shift + size], weight)

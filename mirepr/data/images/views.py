@@ -21,7 +21,8 @@ from mirepr.data.images.workers import Workers, derived_seed, generators_restore
 # Images stay on a GPU if they take no more than this share of its memory.
 _GPU_SHARE = 0.25
 # A job's views should stay in the processor's cache.
-_VALUES_PER_JOB = 2**21
+_VALUES_PER_JOB = 2**20
+_IMAGES_PER_JOB = 64
 
 
 class ViewBatch(NamedTuple):
@@ -109,7 +110,7 @@ class ViewBatches:
         return islice(every, start, None)
 
     def _jobs(self, count: int) -> list[slice]:
-        step = min(32, max(1, _VALUES_PER_JOB // (self.views * self.images.channels * self.size**2)))
+        step = min(_IMAGES_PER_JOB, max(1, _VALUES_PER_JOB // (self.images.channels * self.size**2)))
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def _from_stacks(self, augment: BatchAugment, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
@@ -150,10 +151,11 @@ class ViewBatches:
                 joined = torch.cat([next(crops) for _ in parts], dim=1).flatten(0, 1).to(self.device)
                 yield augment.finish(joined, drawn.flatten(0, 1).to(self.device), white)
                 continue
-            views = torch.empty(*drawn.shape[:2], self.images.channels, self.size, self.size)
+            # NumPy asks for huge pages, which take a tenth of the time to touch.
+            views = torch.from_numpy(np.empty((*drawn.shape[:2], self.images.channels, self.size, self.size), "f4"))
             for part in parts:
-                finished = augment.finish(next(crops).flatten(0, 1), drawn[:, part].flatten(0, 1), white)
-                views[:, part] = finished.unflatten(0, (self.views, -1))
+                for view, cropped in enumerate(next(crops)):
+                    augment.finish(cropped, drawn[view, part], white, out=views[view, part])
             yield views.flatten(0, 1)
 
     def _from_callable(self, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
