@@ -1,5 +1,6 @@
 """Saving a run's checkpoint and log at the end of its epochs, and reading the checkpoint with no pickle."""
 
+import importlib.util
 import pickle
 import time
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import Checkpoint
-from pytorch_lightning.loggers import TensorBoardLogger
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from mirepr.files import atomic_write, write_csv
@@ -23,12 +23,9 @@ class SaveEpochs(Checkpoint):
     def __init__(self, claim: Claim, processes: Processes) -> None:
         self.claim, self.processes = claim, processes
         self.next_save = 0.0
-        self.tensorboard = None
-        if claim.settings.tensorboard:
-            try:
-                self.tensorboard = TensorBoardLogger(claim.run.tensorboard_folder, "", "", filename_suffix=".mirepr")
-            except ImportError as error:
-                raise ImportError('TensorBoard logs need an extra: pip install "mirepr[tensorboard]"') from error
+        self.tensorboard: Any = None
+        if claim.settings.tensorboard and importlib.util.find_spec("tensorboard") is None:
+            raise ImportError('TensorBoard logs need an extra: pip install "mirepr[tensorboard]"')
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         started = time.monotonic()
@@ -38,12 +35,23 @@ class SaveEpochs(Checkpoint):
             self.next_save = started + (time.monotonic() - started) / _CHECKPOINT_TIME_SHARE
         if self.processes.is_writer:
             write_csv(self.claim.run.log_file, module.history)
-        if self.tensorboard:
-            self.tensorboard.log_metrics(module.history[-1], len(module.history))
+            if self.claim.settings.tensorboard:
+                self._write_to_tensorboard(module.history[-1])
+
+    def _write_to_tensorboard(self, row: dict[str, float]) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # It is opened only once the run has taken over its folder, and the suffix marks its file as the run's own.
+        self.tensorboard = self.tensorboard or SummaryWriter(
+            self.claim.run.tensorboard_folder, filename_suffix=".mirepr"
+        )
+        for name in row.keys() - {"epoch"}:
+            self.tensorboard.add_scalar(name, row[name], row["epoch"])
+        self.tensorboard.flush()
 
     def teardown(self, *_: Any, **__: Any) -> None:
         if self.tensorboard:
-            self.tensorboard.finalize("success")
+            self.tensorboard.close()
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

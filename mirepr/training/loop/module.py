@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from mirepr.training.loop.processes import derived_seed
+from mirepr.data.images.workers import derived_seed
 
 # Reading the loss waits on a GPU, so there it is done once in this many steps.
 _GPU_STEPS_PER_CHECK = 50

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -15,10 +14,6 @@ import torch.distributed as dist
 import torch.distributed.nn
 
 from mirepr.hardware import choose_device
-
-
-def derived_seed(*parts: int) -> int:
-    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
 
 
 @dataclass(frozen=True)

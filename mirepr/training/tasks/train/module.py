@@ -1,6 +1,7 @@
 """The Lightning module that trains an encoder on several views of each image."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,11 +24,18 @@ from mirepr.training.tasks.train.objective import build_loss, loss_of_views, tak
 
 
 class _Network(nn.Sequential):
-    """An encoder and a head. It returns the head's output, then the encoder's, as one tensor for the gradient cache."""
+    """An encoder and a head. It returns the head's output, then the encoder's."""
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features = self[0](images)
+        return self[1](features), features
+
+
+class _SideBySide(nn.Sequential):
+    """A `_Network`'s two outputs as one tensor, which is what the gradient cache holds."""
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self[0](images)
-        return torch.cat([self[1](features), features], dim=1)
+        return torch.cat(self[0](images), dim=1)
 
 
 class ContrastiveModule(EpochModule):
@@ -83,10 +91,9 @@ class ContrastiveModule(EpochModule):
         self.set_learning_rate(self._lr)
 
     def batch_loss(self, batch: ViewBatch, index: int) -> Tensor:
-        width, rows = self.settings.projection_dim, batch.rows
-        outputs = self._encode(batch.views).float()
-        projected = outputs[:, :width].chunk(self.views)
-        features = outputs[: len(rows), width:]  # of one view only, so that the rows are independent
+        rows, (outputs, features) = batch.rows, self._encode(batch.views)
+        projected = outputs.float().chunk(self.views)
+        features = features[: len(rows)].float()  # of one view only, so that the rows are independent
         self._watch.keep(features, rows)
         self._last_pair = [view.detach() for view in projected[:2]]
         named = {"labels": torch.from_numpy(self._labels[rows]).to(self.device)} if self.settings.supervised else {}
@@ -99,11 +106,12 @@ class ContrastiveModule(EpochModule):
                 loss = loss + self.settings.tc_weight * self._tc
         return loss
 
-    def _encode(self, views: Tensor) -> Tensor:
+    def _encode(self, views: Tensor) -> Sequence[Tensor]:
         views = views.contiguous(memory_format=self._layout)
-        if self.settings.chunk_size:
-            return torch.cat(encode_in_chunks([self.network], views.chunk(self.views), self.settings.chunk_size))
-        return self.network(views)
+        if not self.settings.chunk_size:
+            return self.network(views)
+        parts = encode_in_chunks([_SideBySide(self.network)], views.chunk(self.views), self.settings.chunk_size)
+        return torch.cat(parts).tensor_split([self.settings.projection_dim], dim=1)
 
     def epoch_results(self) -> dict[str, float]:
         results = self._watch.scores()

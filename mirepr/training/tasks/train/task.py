@@ -156,7 +156,8 @@ def _describe(settings: Any, encoder: Encoder, batches: ViewBatches) -> str:
     options = "".join(f", {name}={value}" for name, value in settings.encoder_options.items())
     mirrored = "" if settings.flip in (None, True) else ", never mirrored"
     return (
-        f"encoder {encoder.name} at {encoder.image_size} px{options}; {batches.views} views of {batches.size} px{mirrored}; "
+        f"encoder {encoder.name} at {encoder.image_size} px{options}; "
+        f"{batches.views} views of {batches.size} px{mirrored}; "
         f"{loss}{temperature}; {settings.optimizer} at lr {settings.lr:.3g}; "
         f"{settings.steps:,} steps of {batches.batch_size:,} images, or {settings.steps / len(batches):.3g} epochs"
     )
