@@ -40,7 +40,7 @@ def timm_arguments(recipe: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     stock = _stock(name, **options)
     if stock.pretrained_cfg.get("fixed_input_size"):
         options["img_size"] = recipe["options"].get("img_size", image_size)
-        stem = first_convolution(stock)[1]
+        stem = _first_convolution(stock)[1]
         if recipe["small_stem"] and stem is not None and stem.kernel_size == stem.stride != (1, 1):
             finer = {"patch_size": _patch_size(image_size, stem.stride[0]), **options}
             options = finer if _can_build(name, finer) else options  # some families have one patch size only
@@ -81,7 +81,7 @@ def native_image_size(name: str) -> int:
     return (config["pretrained_cfg"] if config else _stock(name).pretrained_cfg)["input_size"][-1]
 
 
-def first_convolution(model: nn.Module) -> tuple[str, nn.Conv2d | None]:
+def _first_convolution(model: nn.Module) -> tuple[str, nn.Conv2d | None]:
     convolutions = ((name, module) for name, module in model.named_modules() if isinstance(module, nn.Conv2d))
     return next(convolutions, ("", None))
 
@@ -127,7 +127,7 @@ def _patch_size(image_size: int, stock: int) -> int:
 
 def _shrink_stem(model: nn.Module, image_size: int, *, keep_weights: bool) -> None:
     """Stop the stem from discarding most of a small image."""
-    name, stem = first_convolution(model)
+    name, stem = _first_convolution(model)
     if stem is None:
         return
     is_patchwise = stem.kernel_size == stem.stride

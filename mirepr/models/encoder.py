@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mirepr.data.images.preprocessing import Preprocessing
 from mirepr.models.backbones import build_backbone, first_line, read_hub_config, timm_name
 from mirepr.models.modules import evaluating, weights_fingerprint
 from mirepr.models.storage import find_file, holds_model, load_module, read_recipe, save_module
@@ -71,6 +72,11 @@ class Encoder(nn.Module):
         return not self._config.get("fixed_input_size")
 
     @property
+    def preprocessing(self) -> Preprocessing | None:
+        """`crop`, as `Split.batches` takes it."""
+        return None if self.crop is None else Preprocessing(**self.crop, mean=tuple(self.mean.flatten().tolist()))
+
+    @property
     def timm_crop(self) -> dict[str, Any]:
         """`crop`, or what comes nearest in timm to the central square."""
         return self.crop or {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bilinear"}
@@ -111,7 +117,8 @@ class Encoder(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file that `load_encoder` rebuilds this encoder from."""
-        save_module(self, "encoder", {**self.recipe, "whitened": self.whitening is not None}, path)
+        facts = {"input_size": self.image_size, "whitened": self.whitening is not None}
+        save_module(self, "encoder", {**self.recipe, **facts}, path)
 
     def maker(self, source: str | None = None) -> Maker:
         """What files of this encoder's embeddings record. `source` is the path or name that loads it again."""

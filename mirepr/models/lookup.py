@@ -96,6 +96,8 @@ def find_encoder(
     """The encoder at a path, or the timm model of that name, ready to embed."""
     target = choose_device(device)
     if is_saved_encoder(model):
+        if not isinstance(pretrained, bool):
+            raise ValueError(f"{model} has weights of its own, so it takes no others")
         encoder = _load(model)
         if image_size not in (None, encoder.image_size):
             raise ValueError(f"{model} takes images of {encoder.image_size} px, so image_size cannot be {image_size}")
@@ -110,7 +112,7 @@ def find_encoder(
 def _saved_input(path: Any) -> Input:
     _check_is_ours(path)
     recipe = read_recipe(path, "encoder")
-    image_size = recipe["image_size"] or native_image_size(recipe["name"])
+    image_size = recipe["image_size"] or recipe.get("input_size") or native_image_size(recipe["name"])
     return Input(image_size, recipe["in_channels"], recipe.get("pixel_scale") or (0, 255))
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from mirepr.arrays import as_features, as_numpy, check_same_width
 from mirepr.data.keys import UNLABELLED, Keys, is_continuous, shared_keys, shared_labels
+from mirepr.data.tables.joining import with_same_columns
+from mirepr.data.tables.reading import as_table
 from mirepr.files import printable
 from mirepr.messages import tell
 
@@ -82,6 +84,9 @@ def places_in_class(labels: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _read_features(train_x: Any, test_x: Any) -> tuple[np.ndarray, np.ndarray]:
+    if hasattr(train_x, "columns") or hasattr(test_x, "columns"):
+        train, test = with_same_columns(as_table(train_x, "train_x"), as_table(test_x, "test_x"))
+        train_x, test_x = train.features, test.features
     train_x, test_x = as_features(train_x, "train_x"), as_features(test_x, "test_x")
     check_same_width(train_x=train_x, test_x=test_x)
     return train_x, test_x

@@ -34,9 +34,8 @@ def export(
 
     >>> import tempfile, timm, mirepr
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     export(mirepr.create_encoder("test_resnet"), folder)  # doctest: +ELLIPSIS
-    ...     timm.create_model(f"local-dir:{folder}", pretrained=True).num_features
-    ...Path(...)
+    ...     path = export(mirepr.create_encoder("test_resnet"), folder)
+    ...     timm.create_model(f"local-dir:{path}", pretrained=True).num_features
     96
     """
     names_onnx_file = out is not None and Path(out).suffix.lower() == ".onnx"

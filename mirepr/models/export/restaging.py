@@ -142,7 +142,7 @@ def _with_shortcut(block: Any) -> list[Layer]:
 def _on_cells(layers: list[Layer], channels: int, size: int) -> list[Layer]:
     """The same chain behind a stem of stride 2."""
     first, *rest = layers
-    if first.stride == 2 and first.weight.shape[-1] == 3:
+    if rest and first.stride == 2 and first.weight.shape[-1] == 3:
         return layers
     strided = next((index for index, layer in enumerate(layers) if layer.stride == 2), None)
     if strided is None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from mirepr.files import atomic_write
 from mirepr.messages import tell
-from mirepr.models.backbones import OWN_MODELS, first_convolution, has_altered_stem, timm_arguments
+from mirepr.models.backbones import OWN_MODELS, has_altered_stem, timm_arguments
 from mirepr.models.encoder import Encoder
 from mirepr.models.export.checking import gives_same_features
 from mirepr.models.export.restaging import CONTAINER, Inexpressible, fill_container, restage
@@ -68,9 +68,6 @@ def _stock_forms(encoder: Encoder) -> Iterator[tuple[str, dict[str, Any]]]:
     elif encoder.name not in OWN_MODELS:
         name, arguments = timm_arguments(encoder.recipe)
         arguments = {key: value for key, value in arguments.items() if key not in ("pretrained_cfg", "checkpoint_path")}
-        stem = first_convolution(encoder.backbone)[1]
-        if stem is not None and has_altered_stem(encoder.recipe, encoder.backbone):
-            arguments["patch_size"] = stem.stride[0]  # ConvNeXts and their kin take their stem's size by this name
         yield name, arguments
 
 
@@ -87,7 +84,9 @@ def _in_stock_model(encoder: Encoder, name: str, arguments: dict[str, Any]) -> _
         for part, layer in model.named_modules():
             is_new = f"{part}.weight" in missing and f"{part}.bias" in missing
             if is_new and isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.numel() == matrix.numel():
-                layer.load_state_dict({"weight": matrix.reshape_as(layer.weight), "bias": -matrix @ encoder.whitening.mean})
+                layer.load_state_dict(
+                    {"weight": matrix.reshape_as(layer.weight), "bias": -matrix @ encoder.whitening.mean}
+                )
     return _Candidate(model, arguments)
 
 
@@ -105,7 +104,11 @@ def _as_files(encoder: Encoder, model: Any, arguments: dict[str, Any]) -> dict[s
         "num_classes": classes,
         "num_features": model.num_features,
         "model_args": {key: value for key, value in arguments.items() if key != "num_classes"},
-        "pretrained_cfg": {**preprocessing, "num_classes": classes, "classifier": model.pretrained_cfg.get("classifier")},
+        "pretrained_cfg": {
+            **preprocessing,
+            "num_classes": classes,
+            "classifier": model.pretrained_cfg.get("classifier"),
+        },
         "pixel_scale": list(encoder.pixel_scale or (0, 255)),
     }
     tensors: dict[str, Tensor] = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
