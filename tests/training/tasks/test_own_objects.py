@@ -130,6 +130,12 @@ def test_training_goes_on_from_a_run_and_reports_where_it_started(shapes_file, t
         assert all(map(torch.equal, ours, theirs))
 
 
+def test_a_run_on_colour_goes_on_with_grey_images(shapes_file, tmp_path):
+    first = train(shapes_file, tmp_path / "colour", epochs=1)
+    second = train(np.random.default_rng(0).random((20, 30, 30)), tmp_path / "grey", encoder=first, epochs=1)
+    assert mirepr.embed(mirepr.load_encoder(second), np.zeros((2, 30, 30))).shape == (2, 16)
+
+
 def test_callbacks_and_loggers_go_to_lightning(shapes_file, tmp_path):
     seen = []
 

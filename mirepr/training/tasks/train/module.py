@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mirepr.data.images.collection import Split
+from mirepr.data.images.preprocessing import with_channels
 from mirepr.data.images.views import ViewBatch, ViewBatches
 from mirepr.data.keys import UNLABELLED
 from mirepr.losses import PairLoss
@@ -107,7 +108,7 @@ class ContrastiveModule(EpochModule):
         return loss
 
     def _encode(self, views: Tensor) -> Sequence[Tensor]:
-        views = views.contiguous(memory_format=self._layout)
+        views = with_channels(views, self.encoder.in_channels).contiguous(memory_format=self._layout)
         if not self.settings.chunk_size:
             return self.network(views)
         parts = encode_in_chunks([_SideBySide(self.network)], views.chunk(self.views), self.settings.chunk_size)

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from mirepr.data.images.collection import ImageData
+from mirepr.data.images.preprocessing import check_channels
 from mirepr.data.images.sources import describe_source
 from mirepr.data.images.views import ViewBatches
 from mirepr.evaluation.scoring import embed_sample, score_sample
 from mirepr.messages import tell
 from mirepr.models.encoder import Encoder, load_encoder
-from mirepr.models.lookup import trainable_encoder
+from mirepr.models.lookup import expected_input, trainable_encoder
 from mirepr.training.loop.fitting import run_task, steps_within
 from mirepr.training.loop.processes import Processes, joined_processes
 from mirepr.training.loop.resuming import Claim
@@ -105,11 +106,13 @@ def train_as_planned(
 
 
 def _starting_encoder(settings: Any, images: ImageData) -> Encoder:
+    channels = expected_input(settings.encoder, settings.pretrained).in_channels or images.channels
+    check_channels(images.channels, channels)
     torch.manual_seed(settings.seed)
     return trainable_encoder(
         settings.encoder,
         image_size=images.image_size,
-        in_channels=images.channels,
+        in_channels=channels,
         pixel_scale=images.scale,
         pretrained=settings.pretrained,
         projection_dim=settings.projection_dim if settings.keep_head else None,
