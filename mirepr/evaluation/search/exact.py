@@ -12,11 +12,17 @@ import torch
 from mirepr.pairs.kernels import inner_products
 
 Backend = Literal["auto", "faiss", "torch"]
+Metric = Literal["cosine", "dot"]
 # Takes queries and k. Gives scores and gallery rows, best first, each of shape (queries, k).
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 _SCORES_AT_ONCE = 2**23
 _MOST_THREADS, _QUERIES_PER_THREAD, _MULTIPLIES_WORTH_THREADS = 32, 128, 2**32
+
+
+def check_metric(metric: str) -> None:
+    if metric not in ("cosine", "dot"):
+        raise ValueError(f'metric must be "cosine" or "dot", got {metric!r}')
 
 
 def exact_search(gallery: np.ndarray, backend: Backend = "auto") -> Search:

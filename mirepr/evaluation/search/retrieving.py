@@ -1,65 +1,30 @@
 """Retrieval metrics for embeddings from any model."""
 
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
+import torch
 
-from mirepr.arrays import as_codes, as_features, check_same_width
-from mirepr.evaluation.search.index import Index, Kind, Metric, check_metric
+from mirepr.arrays import unit_rows
+from mirepr.data.tables.reading import as_table
+from mirepr.data.tables.table import Table
+from mirepr.evaluation.search.exact import Metric, check_metric
+from mirepr.evaluation.search.hubness import hubness_bias, with_biases
+from mirepr.evaluation.search.index import Kind, rows_like
+from mirepr.evaluation.search.judgements import names_as_text
 from mirepr.evaluation.search.rank_metrics import RankMetrics
-from mirepr.evaluation.search.ranks import Direction, Side, Standings, exact_standings, listed_standings
+from mirepr.evaluation.search.ranking import exact_standings, searched_standings, with_ties_by_name
+from mirepr.evaluation.search.relevant import find_relevant
+from mirepr.evaluation.search.results import RetrievalResult
+from mirepr.evaluation.search.sides import Direction, Relevance, Side
+from mirepr.evaluation.search.standings import Standings, joined
+from mirepr.evaluation.search.threads import thread_map
+from mirepr.hardware import choose_device
 
-# An approximate index lists at least this many items for each query.
-LISTED = 100
-
-
-@dataclass(frozen=True)
-class RetrievalResult:
-    """Means over the queries that have a relevant item.
-
-    Attributes:
-        hit_rate: By k, the share of queries with a relevant item in their top k. Papers call it R@k.
-        recall: By k, the share of a query's relevant items that are in its top k.
-        ndcg_at: By k, nDCG of the top k. `ndcg`, `mrr` and `map` are of the whole ranking.
-        matching: By N, the chance that a relevant item outranks N − 1 random items that are not relevant.
-        median_rank: Of a query's best relevant item, from 1.
-        intervals: Confidence intervals over queries, under the names that `as_dict` uses.
-        queries: How many were scored. `skipped` more had no relevant item.
-        index_recall: For an approximate index, the share of the exact top k that it found.
-        reverse: The same with the gallery as queries.
-    """
-
-    hit_rate: dict[int, float]
-    recall: dict[int, float]
-    ndcg_at: dict[int, float]
-    matching: dict[int, float]
-    mrr: float
-    map: float
-    ndcg: float
-    median_rank: float
-    intervals: dict[str, tuple[float, float]]
-    queries: int
-    skipped: int
-    index_recall: float | None = None
-    reverse: "RetrievalResult | None" = None
-
-    def as_dict(self) -> dict[str, Any]:
-        """Plain values under names such as "hit_rate@1". A rank that an index did not reach is None."""
-        by_k = {"hit_rate": self.hit_rate, "recall": self.recall, "ndcg": self.ndcg_at, "matching": self.matching}
-        return {
-            **{f"{name}@{k}": value for name, values in by_k.items() for k, value in values.items()},
-            **{
-                name: _finite(getattr(self, name))
-                for name in ("mrr", "map", "ndcg", "median_rank", "queries", "skipped")
-            },
-            **({} if self.index_recall is None else {"index_recall": self.index_recall}),
-            "intervals": {name: [_finite(end) for end in ends] for name, ends in self.intervals.items()},
-            **({"reverse": self.reverse.as_dict()} if self.reverse else {}),
-        }
+# With fewer than this, the sets of queries that share an item are fixed classes, and not a sample of things.
+_FEWEST_GROUPS = 50
 
 
 def retrieval(
@@ -69,121 +34,126 @@ def retrieval(
     gallery_ids: Any = None,
     ks: Sequence[int] = (1, 5, 10),
     *,
+    qrels: Any = None,
     metric: Metric = "cosine",
     matching: Sequence[int] = (5,),
     both_directions: bool = True,
     confidence: float = 0.95,
     index: Kind | None = None,
+    hubness: Any = None,
+    leave_out: Any = None,
+    ties: Literal["average", "trec"] = "average",
+    device: str | torch.device = "cpu",
 ) -> RetrievalResult:
     """Score how well each query finds its relevant items, from exact ranks.
 
     Args:
-        queries: Embeddings, as an array or a tensor.
-        gallery: With none, the queries are searched against each other, each leaving itself out.
-        query_ids: Numbers or text. An item is relevant where its id equals the query's. With no ids, row i
-            of the gallery is relevant to query i.
+        queries: Embeddings, as an array, a tensor, a data frame or a file. Named columns are matched by name.
+        gallery: The same. With none, the queries are searched against each other, each leaving itself out.
+        query_ids: Numbers or text. An item is relevant where its id equals the query's. The default is the tables'
+            labels, or else the key that they share. With no ids, row i of the gallery is relevant to query i.
+        gallery_ids: The same for the gallery.
+        ks: The cut-offs for hit rate, recall, precision and nDCG.
+        qrels: Graded judgements, as a dict such as ``{"q1": {"d7": 2}}``, or a file in TREC's or BEIR's format. The
+            ids then only name the rows. A grade above 0 is relevant, even if the gallery lacks the item.
         metric: "cosine" or "dot".
         matching: The values of N for 1:N matching accuracy.
+        both_directions: Whether to score the gallery as queries too, under `reverse`.
+        confidence: The level of the intervals.
         index: "ivf" or "hnsw" scores the lists that such an index returns, of 100 items or the largest k.
             Matching accuracy needs exact ranks, and is then left out.
+        hubness: Embeddings of typical queries, such as the training ones, for `hubness_bias`. A tuple of those and
+            of typical gallery items corrects both directions. "queries" uses the rows that are being scored.
+        leave_out: For each query, the gallery row that is the query itself, or -1. By default these are found where
+            the gallery holds the queries. False leaves nothing out.
+        ties: "average" gives each metric its mean over the orders of tied items. "trec" orders them by id, from
+            last to first, as trec_eval does.
+        device: "cuda" ranks on a GPU, in float64. "auto" does so if there is one.
 
     >>> images, captions = [[1, 0], [0, 1]], [[1, 0.1], [0.2, 1], [0.1, 1]]
     >>> result = retrieval(images, captions, ["cat", "dog"], ["cat", "cat", "dog"])
     >>> result.hit_rate[1], result.recall[1], round(result.reverse.hit_rate[1], 2)
     (1.0, 0.75, 0.67)
+    >>> judged = retrieval(images, captions, ["q1", "q2"], ["a", "b", "c"], qrels={"q1": {"a": 1, "b": 2}})
+    >>> judged.per_query["ndcg"].round(2).tolist(), judged.skipped
+    ([0.86], 1)
     """
     check_metric(metric)
-    ks, matching = _whole_numbers(ks, "ks", 1), _whole_numbers(matching, "matching", 2)
+    ks, matching = whole_numbers(ks, "ks", 1), whole_numbers(matching, "matching", 2)
     if not ks or not 0 < confidence < 1:
         raise ValueError(f"ks needs a value and confidence must be between 0 and 1, got {ks} and {confidence}")
-    sides = _read_sides(queries, gallery, query_ids, gallery_ids, cosine=metric == "cosine")
-    forward = Direction(sides[0], sides[-1], leave_out=gallery is None)
-    if not len(forward.scored):
-        raise ValueError(
-            "no query has a relevant item: no id occurs " + ("twice" if gallery is None else "on both sides")
-        )
-    backward = Direction(sides[1], sides[0]) if both_directions and gallery is not None else None
-    directions = [forward] if backward is None else [forward, backward]
+    if ties not in ("average", "trec"):
+        raise ValueError(f'ties must be "average" or "trec", got {ties!r}')
+    target = choose_device(device)
+    tables = [as_table(queries, "queries"), *([] if gallery is None else [as_table(gallery, "gallery")])]
+    relevant = find_relevant(tables, query_ids, gallery_ids, qrels, leave_out, both=both_directions)
+    features = [table.features for table in relevant.tables]
+    if hubness is not None:
+        features, metric = _corrected(relevant.tables, hubness, metric, len(relevant.relevances)), "dot"
 
-    found: list[tuple[Iterable[Standings], float | None]]
-    if index in (None, "flat"):
-        found = [(blocks, None) for blocks in exact_standings(forward, backward)]
-    else:
-        found, matching = [_searched(each, metric, index, max(ks)) for each in directions], []
-    result = None
-    for direction, (blocks, index_recall) in reversed(list(zip(directions, found, strict=True))):
-        fields = _summarised(blocks, RankMetrics(direction.size, ks, matching), confidence)
-        skipped = len(direction.queries) - len(direction.scored)
-        result = RetrievalResult(**fields, skipped=skipped, index_recall=index_recall, reverse=result)
-    assert result is not None
-    return result
+    with thread_map(len(features[0]) * features[-1].size) as run:
+        sides = [Side.of(each, run, cosine=metric == "cosine") for each in features]
+        pairs = [(sides[0], sides[-1]), (sides[-1], sides[0])]
+        directions = [Direction(*pair, each) for pair, each in zip(pairs, relevant.relevances, strict=False)]
+        found: list[tuple[Iterable[Standings], float | None]]
+        if index in (None, "flat"):
+            found = [(blocks, None) for blocks in exact_standings(directions, target, run)]
+        else:
+            found, matching = [searched_standings(each, index, metric, max(ks), run) for each in directions], []
+
+        def summarise(side: int) -> RetrievalResult:
+            direction, (blocks, index_recall) = directions[side], found[side]
+            if ties == "trec":
+                item_names = np.array(names_as_text(relevant.names[side - 1], "ids"), object)
+                blocks = with_ties_by_name(direction, blocks, item_names, run)
+            metrics = RankMetrics(direction.relevance, direction.sizes, ks, matching)
+            return summarised(blocks, metrics, relevant.names[side], confidence, index_recall=index_recall)
+
+        result, *reverse = map(summarise, range(len(directions)))
+    return replace(result, reverse=reverse[0]) if reverse else result
 
 
-def _whole_numbers(values: Sequence[int] | int, name: str, least: int) -> list[int]:
+def whole_numbers(values: Sequence[int] | int, name: str, least: int) -> list[int]:
     numbers = np.atleast_1d(values)
     if numbers.size and (numbers.dtype.kind not in "iu" or numbers.min() < least):
         raise ValueError(f"{name} must be whole numbers of at least {least}, got {values}")
     return sorted(set(numbers.tolist()))
 
 
-def _read_sides(queries: Any, gallery: Any, query_ids: Any, gallery_ids: Any, *, cosine: bool) -> list[Side]:
-    queries = as_features(queries, "queries", keep_float64=True)
-    if gallery is None:
-        if query_ids is None or gallery_ids is not None:
-            raise ValueError("searching one set against itself needs query_ids, and no gallery_ids")
-        return [Side.of(queries, *as_codes(query_ids=(query_ids, len(queries))), cosine=cosine)]
-    gallery = as_features(gallery, "gallery", keep_float64=True)
-    check_same_width(queries=queries, gallery=gallery)
-    if (query_ids is None) != (gallery_ids is None):
-        raise ValueError("relevance by id needs ids for both the queries and the gallery")
-    if query_ids is None:
-        if len(queries) != len(gallery):
-            raise ValueError(f"{len(queries)} queries and {len(gallery)} gallery items cannot match by row: give ids")
-        query_ids = gallery_ids = np.arange(len(queries))
-    codes = as_codes(query_ids=(query_ids, len(queries)), gallery_ids=(gallery_ids, len(gallery)))
-    return [Side.of(x, ids, cosine=cosine) for x, ids in zip((queries, gallery), codes, strict=True)]
+def _corrected(tables: list[Table], hubness: Any, metric: Metric, directions: int) -> list[np.ndarray]:
+    """Queries and a gallery whose inner products are the corrected scores."""
+    sides = [tables[0], tables[-1]]
+    if isinstance(hubness, str) and hubness == "queries":
+        hubness = tuple(sides)
+    references = hubness if isinstance(hubness, tuple) and len(hubness) == 2 else (hubness,)
+    biases = [np.zeros(len(side)) for side in sides]
+    for side, reference in enumerate(references[:directions]):
+        typical = rows_like(reference, "the hubness reference", sides[0].names, sides[1 - side].made_by)
+        biases[1 - side] = hubness_bias(sides[1 - side].features, typical, metric=metric)
+    features = [unit_rows(side.features) if metric == "cosine" else side.features for side in sides]
+    return with_biases(features[0], features[1], biases)
 
 
-def _searched(direction: Direction, metric: Metric, kind: Any, k: int) -> tuple[list[Standings], float]:
-    index, queries = (
-        Index(direction.gallery.features, kind=kind, metric=metric),
-        direction.queries.features[direction.scored],
+def summarised(
+    blocks: Iterable[Standings], metrics: RankMetrics, names: np.ndarray, confidence: float = 0.95, **fields: Any
+) -> RetrievalResult:
+    """The result for one direction. `names` has one for every query, scored or not."""
+    relevance, per_query = metrics.relevance, {}
+    place = np.zeros(len(names), np.int64)
+    place[relevance.scored] = np.arange(len(relevance.scored))
+    for block in joined(blocks):
+        for name, values in metrics(block).items():
+            per_query.setdefault(name, np.empty(len(relevance.scored)))[place[block.queries]] = values
+    skipped = len(names) - len(relevance.scored)
+    return RetrievalResult.of(
+        per_query, confidence, skipped=skipped, query_ids=names[relevance.scored], groups=_groups(relevance), **fields
     )
-    lists = index.search(queries, max(k, LISTED) + direction.leave_out).rows
-    return [listed_standings(direction, lists)], index.measure_recall(queries, k)
 
 
-def _summarised(blocks: Iterable[Standings], metrics: RankMetrics, confidence: float) -> dict[str, Any]:
-    parts = [metrics(block) for block in blocks]
-    by_query = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    ranks, z = np.sort(by_query.pop("rank")), NormalDist().inv_cdf((1 + confidence) / 2)
-    # An exact sum does not depend on the order of the rows.
-    means = {name: min(1.0, math.fsum(values) / len(values)) for name, values in by_query.items()}
-    intervals = {name: _wilson_interval(means[name], values, z) for name, values in by_query.items()}
-    # The number of ranks below the true median is binomial, which picks two order statistics.
-    low = max(0, int((len(ranks) - z * len(ranks) ** 0.5) / 2) - 1)
-    by_k = {"hit_rate": "hit_rate", "recall": "recall", "ndcg_at": "ndcg"}
-    return {
-        **{field: {k: means[f"{name}@{k}"] for k in metrics.ks} for field, name in by_k.items()},
-        **{name: means[name] for name in ("mrr", "map", "ndcg")},
-        "matching": {n: means[f"matching@{n}"] for n in metrics.matching},
-        "median_rank": float(np.median(ranks)),
-        "intervals": intervals | {"median_rank": (float(ranks[low]), float(ranks[-1 - low]))},
-        "queries": len(ranks),
-    }
-
-
-def _wilson_interval(mean: float, values: np.ndarray, z: float) -> tuple[float, float]:
-    """Wilson's interval, with the number of coin flips that would give the values' standard error.
-
-    Unlike mean ± z·SE, it stays within 0 to 1 and keeps a width when every query scores alike.
-    """
-    variance = math.fsum((values - mean) ** 2) / len(values)
-    flips = len(values) * (mean * (1 - mean) / variance if variance > 1e-15 else 1)
-    half_width = z * (mean * (1 - mean) * flips + z**2 / 4) ** 0.5
-    low, high = ((mean * flips + z**2 / 2 + sign * half_width) / (flips + z**2) for sign in (-1, 1))
-    return max(0.0, min(low, mean)), min(1.0, max(high, mean))
-
-
-def _finite(value: float) -> float | None:
-    return value if np.isfinite(value) else None
+def _groups(relevance: Relevance) -> np.ndarray | None:
+    """Queries with the same best item, such as the captions of one image, succeed and fail together."""
+    scored = relevance.scored
+    if not relevance.counts[scored].all():
+        return None
+    groups = relevance.items[relevance.starts[scored]]
+    return groups if _FEWEST_GROUPS <= np.count_nonzero(np.bincount(groups)) < len(groups) else None

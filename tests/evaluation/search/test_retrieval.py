@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from mirepr.evaluation import Index, retrieval
-from mirepr.evaluation.search import ranks
+from mirepr.evaluation.search import counting, ranking, sorting
 
 KS = (1, 3, 10)
 
@@ -18,10 +18,10 @@ KS = (1, 3, 10)
 @pytest.fixture(params=["counted", "small tiles", "sorted"])
 def any_method(request, monkeypatch):
     if request.param == "small tiles":
-        monkeypatch.setattr(ranks, "TILE_SIZE", 17)
+        monkeypatch.setattr(counting, "TILE_SHAPE", (11, 17))
     if request.param == "sorted":
-        monkeypatch.setattr(ranks, "MAX_COUNTED", 0)
-        monkeypatch.setattr(ranks, "_SORTED_AT_ONCE", 500)
+        monkeypatch.setattr(ranking, "MAX_COUNTED", 0)
+        monkeypatch.setattr(sorting, "SCORES_AT_ONCE", 500)
 
 
 def clustered(rows, ids, seed, width=8):
@@ -114,7 +114,7 @@ def test_a_metric_is_its_mean_over_the_orders_of_tied_items(items, max_counted):
     scores, relevant = map(np.array, zip(*items, strict=True))
     assume(relevant.any())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranks, "MAX_COUNTED", max_counted)
+        patch.setattr(ranking, "MAX_COUNTED", max_counted)
         result = retrieval([[0.3]], scores[:, None], [True], relevant, KS, metric="dot", matching=[3])
     assert_agrees(result, over_every_order(scores, relevant))
 
