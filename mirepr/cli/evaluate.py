@@ -1,69 +1,62 @@
 """mirepr embed and mirepr probe"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from mirepr.cli.console import Data, Device, Json, Overwrite, Seed, Workers, refuse_to_replace, show, working
+from mirepr.cli.console import Json, in_panel, print_table, show, working
+from mirepr.cli.flags import with_flags_of
+from mirepr.training.tasks.embed.settings import MODELS, EmbedSettings, ProbeSettings
 
-_MODEL = "A run's folder, an encoder's .safetensors file, or a timm model's name"
-Pretrained = Annotated[bool, typer.Option(help="For a timm model: use its published weights, not random ones.")]
-ImageSize = Annotated[int | None, typer.Option(help="For a timm model: its input's side.", show_default="its own")]
+_CLASSES_SHOWN = 20
+
+Weights = Annotated[Path | None, in_panel("Model", "For a timm model: a file of weights to use, in place of its own.")]
 
 
+@with_flags_of(EmbedSettings)
 def embed(
-    model: Annotated[str, typer.Argument(help=f"{_MODEL}.")],
+    settings: dict[str, Any],
+    encoder: Annotated[str, typer.Argument(help=MODELS, metavar="MODEL")],
     out: Annotated[Path, typer.Option(help="The .npz file to write.", metavar="FILE")],
-    data: Data = None,
-    pretrained: Pretrained = True,
-    image_size: ImageSize = None,
-    seed: Seed = 0,
-    device: Device = "auto",
-    workers: Workers = None,
-    overwrite: Overwrite = False,
+    weights: Weights = None,
     json: Json = False,
 ) -> None:
-    """Save each image's features, with its label and its file's name."""
+    """Save the features of each image or text, with its label, its name and the model that made them."""
     with working():
-        refuse_to_replace(out, ".npz", overwrite)
-        from mirepr.data import load_images
-        from mirepr.evaluation.embedding_files import save_embeddings
-        from mirepr.models.lookup import find_encoder
+        from mirepr.arrays import array_shapes, open_arrays
+        from mirepr.training.tasks.embed import task
 
-        encoder = find_encoder(model, pretrained=pretrained, image_size=image_size, seed=seed, device=device)
-        summary = save_embeddings(encoder, load_images(data, image_size=encoder.image_size), out, workers)
-    show({**summary, "file": str(out)}, json)
+        task.embed(encoder, out=out, **_with_weights(settings, weights))
+        with open_arrays(out.expanduser()) as arrays:
+            shapes = {name[2:]: shape for name, (shape, _) in array_shapes(arrays).items() if name.startswith("x_")}
+    sizes = {f"{split}_images": rows for split, (rows, _) in shapes.items()}
+    show({**sizes, "features": shapes["train"][1], "file": str(out)}, json)
 
 
+@with_flags_of(ProbeSettings)
 def probe(
-    model: Annotated[str, typer.Argument(help=f"{_MODEL}; or an .npz file of embeddings.")],
-    data: Data = None,
-    k: Annotated[int | None, typer.Option(min=1, help="Neighbours that vote.")] = None,
-    pretrained: Pretrained = True,
-    image_size: ImageSize = None,
-    seed: Seed = 0,
-    device: Device = "auto",
-    workers: Workers = None,
+    settings: dict[str, Any],
+    encoder: Annotated[str, typer.Argument(help=f"{MODELS} It may also be an .npz file of features.", metavar="MODEL")],
+    weights: Weights = None,
     json: Json = False,
 ) -> None:
-    """Score an encoder's features with the kNN and linear probes. A run's data defaults to its own."""
+    """Score a model's features by how well the kNN and linear probes predict labels from them."""
     with working():
-        from mirepr.data import load_images
-        from mirepr.evaluation.embedding import embed_labelled, run_probes
-        from mirepr.evaluation.embedding_files import load_labelled_embeddings
-        from mirepr.models.lookup import find_encoder
-        from mirepr.training.loop.run_folder import Run
+        from mirepr.training.tasks.embed import task
 
-        if model.lower().endswith(".npz"):
-            if data is not None:
-                raise ValueError(f"{model} holds embeddings already, so it takes no --data")
-            arrays = load_labelled_embeddings(Path(model))
-        else:
-            encoder = find_encoder(model, pretrained=pretrained, image_size=image_size, seed=seed, device=device)
-            if data is None and Path(model).is_dir():
-                data = Run(model).data_source
-            images = load_images(data, image_size=encoder.image_size).with_test_split()
-            arrays = embed_labelled(encoder, images, workers)
-        scores = run_probes(*arrays, seed=seed, k=k)
+        scores = task.probe(encoder, **_with_weights(settings, weights))
+    if not json:
+        _show_classes(scores.pop("knn_per_class"), scores.pop("linear_per_class"))
     show(scores, json)
+
+
+def _with_weights(settings: dict[str, Any], weights: Path | None) -> dict[str, Any]:
+    return settings if weights is None else {**settings, "pretrained": weights}
+
+
+def _show_classes(knn: dict[Any, float], linear: dict[Any, float]) -> None:
+    if len(knn) > 1:
+        names = list(knn) if len(knn) <= _CLASSES_SHOWN else sorted(knn, key=linear.__getitem__)[:_CLASSES_SHOWN]
+        title = "class" if len(names) == len(knn) else f"the {len(names)} hardest of {len(knn):,} classes"
+        print_table([title, "kNN", "linear"], [[name, f"{knn[name]:.1%}", f"{linear[name]:.1%}"] for name in names])

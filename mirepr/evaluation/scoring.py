@@ -57,30 +57,40 @@ def embed_sample(
 
 def score_sample(sample: Sample, *, seed: int = 0) -> dict[str, Any]:
     """The scores under the names that metrics.json gives them. With no test images there is only the rank."""
-    rank = {"effective_rank": effective_rank(sample.plain_train_features[:FIT_ROWS])}
-    if sample.test is None:
+    rank = {"effective_rank": effective_rank(sample.plain_train_features)}
+    if sample.test is None or sample.plain_test_features is None:
         return rank
     train_y, test_y = (Keys(split.labels, np.array(sample.classes)) for split in (sample.train, sample.test))
     data = read_probe_data(sample.train_features, train_y, sample.test_features, test_y)
-    scores = probe_scores(data, seed=seed, device=sample.device)
-    if sample.train_features is not sample.plain_train_features:
-        assert sample.plain_test_features is not None
-        plain = data.with_features(sample.plain_train_features, sample.plain_test_features)
-        scores["backbone_knn_top1"] = run_knn(plain, device=sample.device).top1
-    return {**scores, **rank, "probe_train_images": len(data.train_x), "probe_test_images": len(data.test_x)}
+    is_whitened = sample.train_features is not sample.plain_train_features
+    plain = data.with_features(sample.plain_train_features, sample.plain_test_features) if is_whitened else None
+    return {**probe_scores(data, plain, seed=seed, device=sample.device), **rank}
 
 
 def probe_scores(
-    data: ProbeData, *, k: int | None = None, seed: int = 0, device: str | torch.device = "cpu", details: bool = False
+    data: ProbeData,
+    plain: ProbeData | None,
+    *,
+    k: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    details: bool = False,
 ) -> dict[str, Any]:
-    """Both probes' scores, each with its probe's name in front. `details` adds k, C and each class's score."""
+    """Both probes' scores, each with its probe's name in front. `details` adds k, C and each class's score.
+
+    If the features are whitened, `plain` is the same rows before that.
+    """
     knn, linear = run_knn(data, k=k, device=device), run_linear(data, seed=seed, device=device)
     scores: dict[str, Any] = {}
     for probe, result in {"knn": knn, "linear": linear}.items():
-        scores |= {f"{probe}_{name}": value for name, value in result.scores.items() if name != "majority_share"}
-        scores[f"{probe}_interval"] = list(result.interval)
+        main, *others = [(f"{probe}_{name}", x) for name, x in result.scores.items() if name != "majority_share"]
+        scores.update([main, (f"{probe}_interval", list(result.interval)), *others])
+    if plain is not None:
+        name, score = next(iter(run_knn(plain, k=k, device=device).scores.items()))
+        scores[f"backbone_knn_{name}"] = score
     if data.task == "classification":
         scores["majority_share"] = knn.majority_share
+    scores |= {"probe_train_images": len(data.train_x), "probe_test_images": len(data.test_x)}
     if details:
         scores |= {"knn_k": knn.k, "linear_c": linear.c}
         scores |= {"knn_per_class": knn.per_class, "linear_per_class": linear.per_class}

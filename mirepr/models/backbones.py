@@ -69,8 +69,7 @@ def read_hub_config(name: str) -> dict[str, Any] | None:
     except (OSError, ValueError) as error:
         raise OSError(f"cannot get the configuration of {name}: {first_line(error)}") from error
     except KeyError as error:
-        hint = f"; for a Hugging Face transformers model, name it {location}" if source == "hf-hub" else ""
-        raise ValueError(f"{name} is not a timm model, since its config.json has no {error}{hint}") from error
+        raise ValueError(f"{name} is not a timm model, since its config.json has no {error}") from error
     portable = {key: value for key, value in config.items() if key not in _WEIGHT_LOCATIONS}
     return {"architecture": architecture, "pretrained_cfg": portable, "model_args": model_args}
 
@@ -115,7 +114,7 @@ def _create(name: str, *, pretrained: bool = False, **options: Any) -> Any:
         raise ValueError(f"cannot create {name}: {first_line(error)}") from error
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
