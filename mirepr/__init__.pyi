@@ -1,6 +1,5 @@
 from .estimation.estimating import estimate_mi as estimate_mi
 from .estimation.neural import NeuralEstimator as NeuralEstimator
-from .evaluation.embedding import embed as embed
 from .losses import BilinearCritic as BilinearCritic
 from .losses import ConcatCritic as ConcatCritic
 from .losses import DotCritic as DotCritic
@@ -21,11 +20,14 @@ from .models.aligner import load_aligner as load_aligner
 from .models.encoder import create_encoder as create_encoder
 from .models.encoder import load_encoder as load_encoder
 from .models.export.exporting import export as export
+from .models.pretrained.loading import load_model as load_model
 from .regularizers import InfoMaxTCLoss as InfoMaxTCLoss
 from .regularizers import TotalCorrelationLoss as TotalCorrelationLoss
 from .training.tasks.align.audit import audit as audit
 from .training.tasks.align.task import align as align
 from .training.tasks.disentangle.task import disentangle as disentangle
+from .training.tasks.embed.task import embed as embed
+from .training.tasks.embed.task import probe as probe
 from .training.tasks.train.comparison import compare as compare
 from .training.tasks.train.task import train as train
 

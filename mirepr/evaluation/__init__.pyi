@@ -1,10 +1,10 @@
+from .disentanglement.information import infomec as infomec
 from .disentanglement.metrics import dci as dci
 from .disentanglement.metrics import factorvae_score as factorvae_score
 from .disentanglement.metrics import mig as mig
 from .disentanglement.metrics import sap as sap
 from .disentanglement.plots import plot_information as plot_information
 from .disentanglement.plots import plot_selectivity as plot_selectivity
-from .embedding import embed as embed
 from .probes.knn import knn_probe as knn_probe
 from .probes.linear import linear_probe as linear_probe
 from .probes.rank import effective_rank as effective_rank

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import digamma
 from sklearn.ensemble import GradientBoostingClassifier
 
-from mirepr.evaluation import dci, factorvae_score, mig, plot_information, plot_selectivity, sap
+from mirepr.evaluation import dci, factorvae_score, infomec, mig, plot_information, plot_selectivity, sap
 from mirepr.evaluation.disentanglement.boosting import boosted_importances
 
 SIZES = (3, 4, 5)
@@ -88,3 +89,42 @@ def test_a_latent_that_has_died_is_inactive_unless_all_are_as_small(metric):
     assert metric(np.column_stack([1e-9 * factors[:, 0], factors]), factors).matrix[0].max() == 0
     assert metric(np.column_stack([1e-9 * factors[:, 0], factors]), factors).score > 0.97
     assert metric(1e-9 * factors, factors).score > 0.97
+
+
+def test_infomec_follows_its_definition():
+    factors = np.random.default_rng(0).integers(SIZES, size=(300, 3))
+    latents = np.column_stack([encode(factors), 1e-3 * factors[:, 0]])
+
+    def information(latent, factor, k=10):
+        """Ross's estimator, one row at a time."""
+        total = 0
+        for value, label in zip(latent, factor, strict=True):
+            distances = np.abs(latent - value)
+            radius = np.sort(distances[factor == label])[k]
+            total += digamma(k) - digamma((factor == label).sum()) - digamma((distances < radius).sum())
+        return max(0, digamma(len(latent)) + total / len(latent))
+
+    entropies = [-sum(p * np.log(p) for p in np.bincount(factor) / 300) for factor in factors.T]
+    shares = [[information(z, s) / h for s, h in zip(factors.T, entropies, strict=True)] for z in latents.T[:4]]
+    rows = [row for row in shares if sum(row)]
+    modularity = (sum(max(row) / sum(row) for row in rows) + (4 - len(rows)) / 3) / 4
+    compactness = np.mean([max(column) / sum(column) for column in zip(*shares, strict=True)])
+
+    def least_cross_entropy(factor):
+        inputs = torch.tensor((latents - latents.mean(0)) / latents.std(0))
+        layer = torch.nn.Linear(5, factor.max() + 1).double()
+        optimizer = torch.optim.LBFGS(layer.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+        def loss():
+            optimizer.zero_grad()
+            (value := torch.nn.functional.cross_entropy(layer(inputs), torch.tensor(factor))).backward()
+            return value
+
+        optimizer.step(loss)
+        return loss().item()
+
+    result = infomec(latents, factors)
+    assert result.modularity == pytest.approx((modularity - 1 / 3) / (1 - 1 / 3), abs=2e-3)
+    assert result.compactness == pytest.approx((compactness - 1 / 4) / (1 - 1 / 4), abs=2e-3)
+    explained = [1 - least_cross_entropy(s) / h for s, h in zip(factors.T, entropies, strict=True)]
+    assert result.explicitness == pytest.approx(np.mean(explained), abs=5e-3)

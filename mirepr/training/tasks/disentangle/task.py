@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mirepr.data import load_images
 from mirepr.data.factored import BUILT_IN, FactoredImages, load_factored
 from mirepr.data.images.sources import describe_source
-from mirepr.evaluation import dci, embed, factorvae_score, mig, plot_information, plot_selectivity, sap
+from mirepr.evaluation import dci, factorvae_score, mig, plot_information, plot_selectivity, sap
 from mirepr.evaluation.disentanglement.factors import read_codes
-from mirepr.messages import tell
+from mirepr.evaluation.embedding import embed_images
+from mirepr.messages import silenced, tell
 from mirepr.models.encoder import Encoder, create_encoder
 from mirepr.models.momentnet import MOMENTNET
 from mirepr.regularizers import AffineWarp, InfoMaxTCLoss, MarginalLowerBound, batch_lower_bound
@@ -52,7 +54,8 @@ def disentangle(settings: DisentangleSettings) -> Run:
 
         def finish() -> dict[str, Any]:
             encoder, scored = module.encoder.to(processes.device), scored_part(images)
-            latents = embed(encoder, scored.images)
+            with silenced():
+                latents = embed_images(encoder, load_images(scored.images).train)
             is_active = latents.std(0) >= ACTIVE_SD
             unpruned = latents.copy()
             if is_active.any():
