@@ -180,9 +180,9 @@ def _convolve_in_place(images: Tensor, kernels: Tensor) -> None:
     size, radius = images.shape[-1], kernels.shape[1] // 2
     first, *others = kernels.T[:, :, None, None, None]
     padded = F.pad(images, [radius] * 4, mode="reflect")
-    across = padded[..., :size] * first
-    for shift, weight in enumerate(others, 1):
-        across.addcmul_(padded[..., shift : shift + size], weight)
-    torch.mul(across[:, :, :size], first, out=images)
-    for shift, weight in enumerate(others, 1):
-        images.addcmul_(across[:, :, shift : shift + size], weight)
+    across = padded.new_empty(*padded.shape[:3], size)
+    sideways, downwards = padded.unfold(3, size, 1).unbind(3), across.unfold(2, size, 1).mT.unbind(2)
+    for shifts, out in ((sideways, across), (downwards, images)):
+        torch.mul(shifts[0], first, out=out)
+        for shifted, weight in zip(shifts[1:], others, strict=True):
+            out.addcmul_(shifted, weight)

@@ -1,14 +1,16 @@
 """Crops of large images, which are decoded once where they fit in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import tee
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirepr.data.images.augment import BatchAugment
 from mirepr.data.images.preprocessing import as_tensor
 from mirepr.data.images.store import Store
 from mirepr.data.images.workers import Workers, memory_for_images
@@ -28,7 +30,7 @@ class Decoded:
         missing = ([row for row in rows.tolist() if row not in self._kept] for rows in again)
         for rows, read in zip(jobs, self._workers.map(missing, ahead), strict=True):
             for row, image in read.items():
-                if image.nbytes <= self._room:
+                if row not in self._kept and image.nbytes <= self._room:
                     self._kept[row] = image
                     self._room -= image.nbytes
             yield [read[row] if row in read else self._kept[row] for row in rows.tolist()]
@@ -54,20 +56,34 @@ def _resized(image: Tensor, height: int, width: int) -> Tensor:
     return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
 
 
-def crop_each(job: tuple[list[np.ndarray], np.ndarray], size: int) -> Tensor:
-    """Crops of shape (views, images, bands, size, size), for boxes of shape (views, images, 4).
+def box_shares(augment: BatchAugment, draws: Tensor, shapes: np.ndarray) -> np.ndarray:
+    """`BatchAugment.boxes` of shape (views, images, 4), in shares of the sides, which still hold for a shrunk image."""
+    sides = torch.tensor(shapes, dtype=torch.float32).repeat(len(draws), 1)
+    spans = torch.stack(augment.boxes(draws.flatten(0, 1), *sides.split(1, dim=1)), dim=1)
+    return (spans / sides.repeat_interleave(2, dim=1)).view(len(draws), -1, 4).numpy()
 
-    A box is as `BatchAugment.boxes` gives it, in shares of the image's sides. It is rounded to whole pixels.
-    """
-    images, boxes = job
-    crops = np.empty((len(boxes), len(images), len(images[0]), size, size), images[0].dtype)
-    for index, image in enumerate(images):
-        pixels = as_tensor(image)
-        for view, (top, height, left, width) in enumerate(boxes[:, index].tolist()):
-            region = pixels[:, _span(top, height, image.shape[1]), _span(left, width, image.shape[2])]
-            crop = _resized(region, size, size).numpy()
-            crops[view, index] = crop[:, :: 1 if height > 0 else -1, :: 1 if width > 0 else -1]
-    return torch.from_numpy(crops)
+
+class CropJob(NamedTuple):
+    """A few images. The boxes, the draws and `out` each have a row for each view, and a column for each image."""
+
+    images: list[np.ndarray]
+    boxes: np.ndarray
+    draws: Tensor
+    finish: Callable[..., Tensor] | None  # the steps after the crop, if they are to be done here
+    out: Tensor
+
+
+def do_crop_job(job: CropJob) -> None:
+    """Boxes are rounded to whole pixels."""
+    size, images = job.out.shape[-1], [as_tensor(image) for image in job.images]
+    for boxes, draws, out in zip(job.boxes, job.draws, job.out, strict=True):
+        crops = out if job.finish is None else torch.empty(out.shape)
+        for image, (top, height, left, width), crop in zip(images, boxes.tolist(), crops, strict=True):
+            region = image[:, _span(top, height, image.shape[1]), _span(left, width, image.shape[2])]
+            resized, flips = _resized(region, size, size), [axis for axis, x in ((1, height), (2, width)) if x < 0]
+            crop.copy_(resized.flip(flips) if flips else resized)
+        if job.finish is not None:
+            job.finish(crops, draws, out=out)
 
 
 def _span(start: float, extent: float, length: int) -> slice:

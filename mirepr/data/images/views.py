@@ -1,6 +1,8 @@
 """An epoch's batches of views. They depend on the seed and the epoch alone, so a run can resume exactly."""
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mirepr.data.images.augment import BatchAugment
-from mirepr.data.images.crops import Decoded, crop_each
+from mirepr.data.images.crops import CropJob, Decoded, box_shares, do_crop_job
 from mirepr.data.images.preprocessing import as_floats, as_tensor
 from mirepr.data.images.split import Split
 from mirepr.data.images.store import Store
@@ -60,6 +62,7 @@ class ViewBatches:
             raise ValueError("the images are 1 × 1 pixels, so there is nothing in them to crop or to learn from")
         self._own = slice(*(self.batch_size * each // rank_count for each in (rank, rank + 1)))
         self._on_device: Tensor | None = None
+        self._dropped: deque[np.ndarray] = deque(maxlen=3)
 
         self._make: Callable[[np.ndarray, int, int], Iterator[Tensor]]
         if isinstance(transform, BatchAugment):
@@ -68,7 +71,7 @@ class ViewBatches:
             # The smallest crop should still have the view's pixels.
             at_least = None if images.store.is_stacked else math.ceil(self.size / math.sqrt(transform.min_scale))
             self._decoded = Decoded(images.store, at_least, workers)
-            self._workers = Workers(partial(crop_each, size=self.size), workers)
+            self._workers = Workers(do_crop_job, workers)
             self._make = partial(self._from_stacks if images.store.is_stacked else self._from_crops, transform)
         else:
             user = UserTransform(transform, images, views)
@@ -131,32 +134,36 @@ class ViewBatches:
         return (torch.from_numpy(store.to_pixels(held[rows])) for rows in batches)
 
     def _from_crops(self, augment: BatchAugment, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
-        """Other images are cropped one by one in threads. The rest is done in batches, on the device."""
-        batches, parts = self.images.rows[batches], self._jobs(batches.shape[1])
-        shapes, cpu = self.images.store.shapes, torch.device("cpu")
-
-        def boxes() -> Iterator[np.ndarray]:
-            for rows, drawn in zip(batches, self._draws(augment, epoch, start, cpu), strict=True):
-                sides = torch.tensor(shapes[rows], dtype=torch.float32).repeat(self.views, 1)
-                spans = torch.stack(augment.boxes(drawn.flatten(0, 1), *sides.split(1, dim=1)), dim=1)
-                shares = (spans / sides.repeat_interleave(2, dim=1)).view(self.views, -1, 4).numpy()
-                yield from (shares[:, part] for part in parts)
-
-        images = self._decoded.map((rows[part] for rows in batches for part in parts), len(parts))
-        # A CPU has no time to spare while it trains, and there a job's crops are finished while they are in its cache.
-        crops = self._workers.map(zip(images, boxes(), strict=True), 0 if self.device == cpu else len(parts))
+        """Other images are cropped one by one, in threads. On a GPU, the other steps then take a batch at a time."""
+        batches, parts, cpu = self.images.rows[batches], self._jobs(batches.shape[1]), torch.device("cpu")
         white = 255 if self.images.store.is_8_bit else 1
-        for drawn in self._draws(augment, epoch, start, cpu):
-            if self.device != cpu:
-                joined = torch.cat([next(crops) for _ in parts], dim=1).flatten(0, 1).to(self.device)
-                yield augment.finish(joined, drawn.flatten(0, 1).to(self.device), white)
-                continue
-            # NumPy asks for huge pages, which take a tenth of the time to touch.
-            views = torch.from_numpy(np.empty((*drawn.shape[:2], self.images.channels, self.size, self.size), "f4"))
-            for part in parts:
-                for view, cropped in enumerate(next(crops)):
-                    augment.finish(cropped, drawn[view, part], white, out=views[view, part])
-            yield views.flatten(0, 1)
+        images = self._decoded.map((rows[part] for rows in batches for part in parts), len(parts))
+        under_way: deque[tuple[Tensor, Tensor]] = deque()
+
+        def jobs() -> Iterator[CropJob]:
+            for rows, draws in zip(batches, self._draws(augment, epoch, start, cpu), strict=True):
+                boxes = box_shares(augment, draws, self.images.store.shapes[rows])
+                views = self._empty_views((*draws.shape[:2], self.images.channels, self.size, self.size))
+                under_way.append((views, draws))
+                for part in parts:
+                    finish = partial(augment.finish, white=white) if self.device == cpu else None
+                    yield CropJob(next(images), boxes[:, part], draws[:, part], finish, views[:, part])
+
+        # A CPU has no time to spare while it trains, so only for a GPU is a whole batch made ahead.
+        done = self._workers.map(jobs(), 0 if self.device == cpu else len(parts))
+        for _ in batches:
+            for _ in parts:
+                next(done)
+            views, draws = (each.flatten(0, 1).to(self.device) for each in under_way.popleft())
+            yield views if self.device == cpu else augment.finish(views, draws, white)
+
+    def _empty_views(self, shape: tuple[int, ...]) -> Tensor:
+        """Fresh memory takes as long to touch as the views take to make, so a batch that was dropped is used again."""
+        holds_bytes = self.device.type != "cpu" and self.images.store.is_8_bit
+        memory = self._dropped.pop() if self._dropped else np.empty(shape, np.uint8 if holds_bytes else np.float32)
+        lent = memory.view()
+        weakref.finalize(lent, self._dropped.append, memory)
+        return torch.from_numpy(lent)
 
     def _from_callable(self, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
         parts, stored = self._jobs(batches.shape[1]), self.images.rows

@@ -108,9 +108,24 @@ class Workers:
                 context = multiprocessing.get_context("fork")
                 self._pool = ProcessPoolExecutor(self._count, context, _adopt, (self._work, os.getpid()))
             else:
-                self._pool = ThreadPoolExecutor(self._count, "mirepr-images")
+                self._pool = _serial_threads(self._count)
             weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         return self._pool
+
+
+def _serial_threads(count: int) -> ThreadPoolExecutor:
+    """Threads in each of which torch uses one core. Otherwise each would start a team as large as the machine."""
+    pool, all_started = ThreadPoolExecutor(count, "mirepr-images"), threading.Barrier(count)
+
+    def use_one_core(_: int) -> None:
+        torch.get_num_threads()  # a thread's first call of torch would reset its number
+        torch.set_num_threads(1)
+        all_started.wait(timeout=60)
+
+    if torch.backends.openmp.is_available() and (own := torch.get_num_threads()) > 1:
+        list(pool.map(use_one_core, range(count)))
+        torch.set_num_threads(own)  # the last number set is also the one that new threads start with
+    return pool
 
 
 def _adopt(work: Callable[[Any], Any], parent: int) -> None:
