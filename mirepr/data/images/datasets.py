@@ -46,9 +46,14 @@ def read_dataset(dataset: Any, options: Options) -> Part:
 def has_labels(dataset: Any, options: Options) -> bool:
     """Whether a split seems to be labelled, by its first item."""
     if is_instance(dataset, "datasets", "Dataset"):
-        key = find_key(dataset.column_names, [options.label] if options.label else LABEL_KEYS)
+        key = _label_column(dataset, options.label)
         return key is not None and dataset.with_format(None).select_columns(key)[0][key] not in (None, UNLABELLED)
     return True
+
+
+def _label_column(dataset: Any, wanted: str | None) -> str | None:
+    of_classes = [name for name, feature in dataset.features.items() if is_instance(feature, "datasets", "ClassLabel")]
+    return find_key(dataset.column_names, [wanted] if wanted else [*LABEL_KEYS, *of_classes])
 
 
 def _root_of(dataset: Any) -> list[Path]:
@@ -68,8 +73,7 @@ def _read_hugging_face(dataset: Any, options: Options) -> Part:
     library, features = sys.modules["datasets"], dataset.features
     image_columns = [name for name, feature in features.items() if isinstance(feature, library.Image)]
     image = find_key(image_columns or list(features), IMAGE_KEYS) or next(iter(image_columns), None)
-    class_columns = [name for name, feature in features.items() if isinstance(feature, library.ClassLabel)]
-    label = find_key(list(features), [options.label] if options.label else [*LABEL_KEYS, *class_columns])
+    label = _label_column(dataset, options.label)
     if options.label and label is None:
         raise ValueError(f"the Dataset has no column named {options.label} among {list(features)}")
 
@@ -83,7 +87,7 @@ def _read_hugging_face(dataset: Any, options: Options) -> Part:
         # Undecoded, its images are read as files are: at full depth, and at a reduced size where that will do.
         plain = plain.cast_column("image", library.Image(decode=False)) if image_columns else plain
         items = Items(plain, False, None, options.channels_last)
-    classes = features[label].names if label in class_columns else None
+    classes = getattr(features.get(label), "names", None)
     return replace(_with_classes(_read_items(items, options), classes), title=dataset.info.dataset_name or "")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,7 @@ _LARGEST_DECODED_PIXELS = 180_000_000
 _UNDECODED_FORMATS = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MISPLACED_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd9\xff]")
+_LIMIT_LOCK = threading.Lock()
 _UPRIGHTING = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -98,15 +100,29 @@ def _as_value_error() -> Iterator[None]:
 def _open(content: bytes) -> Any:
     if not is_jpeg(content):
         return Image.open(io.BytesIO(content), formats=_formats(len(Image.ID)))
-    # Image.open refuses the largest photos, though they take little memory at a reduced size.
-    image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+    try:
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+    except Image.DecompressionBombError:  # the largest photos take little memory at a reduced size
+        with _without_pillows_limit():
+            image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
     if image.width * image.height > LARGEST_JPEG_PIXELS:
         raise ValueError(f"it has over {LARGEST_JPEG_PIXELS:,} pixels, the limit")
     return image
 
 
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    with _LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
 @cache
 def _formats(_registered: int) -> list[str]:
+    """Those to try, found again whenever a plug-in changes how many are registered."""
     Image.init()
     return sorted(set(Image.ID) - _UNDECODED_FORMATS, key=lambda name: (name != "PNG", Image.ID.index(name)))
 

@@ -1,6 +1,6 @@
 """Reading a table with a row for each image: its path, and perhaps its label and its split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,11 @@ _CELLS_TRIED = 5
 
 def read_manifest_file(path: Path, options: Options) -> list[Part]:
     frame = read_frame(path)
-    if any(_is_image_name(str(column)) for column in frame.columns):  # the first row is no header
+    # A header over text looks like any other row, but it names no image.
+    if _names_an_image(frame.columns):
         frame = read_frame(path, header=False)
+    elif frame.columns[0] == 0 and len(frame) > 1 and _names_an_image(frame.iloc[1]) > _names_an_image(frame.iloc[0]):
+        frame = read_frame(path, header=True)
     return read_manifest(frame, path.absolute().parent, str(path), options)
 
 
@@ -71,8 +74,9 @@ def read_manifest(frame: pd.DataFrame, folder: Path, name: str, options: Options
     return [whole.select(mask[rows]) for mask in masks]
 
 
-def _is_image_name(text: str) -> bool:
-    return Path(text.strip()).suffix.lower() in image_suffixes()
+def _names_an_image(cells: Iterable[Any]) -> bool:
+    suffixes = tuple(image_suffixes())
+    return any(isinstance(cell, str) and cell.strip().lower().endswith(suffixes) for cell in cells)
 
 
 def _stripped(column: pd.Series) -> np.ndarray:
@@ -87,7 +91,7 @@ def _find_images(frame: pd.DataFrame, folder: Path, name: str) -> tuple[Any, Seq
         column = find_key(stored, _PATH_KEYS) or stored[0]
         return column, frame[column].tolist()
 
-    named = [column for column, some in cells.items() if any(_is_image_name(str(cell)) for cell in some)]
+    named = [column for column, some in cells.items() if _names_an_image(some)]
     if len(named) > 1 and find_key(named, _PATH_KEYS) is None:
         raise ValueError(f"the columns {named} of {name} all name images: call the one to use path")
     candidates = [find_key(named, _PATH_KEYS) or named[0]] if named else list(frame.columns)

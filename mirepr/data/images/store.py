@@ -87,7 +87,8 @@ class Store:
         held = store.held
         if held is None or not store.is_8_bit or held.size > memory_for_images():
             return store
-        if held.dtype == np.uint8 and scale == EIGHT_BIT:
+        # Narrow integers stay as they are, since a dark image of a deeper kind may yet be told its scale.
+        if held.dtype.kind in "iu" and held.itemsize <= 4 and scale == EIGHT_BIT:
             return store
         pixels = np.empty(held.shape, np.uint8)
         for part in chunks(held):

@@ -64,7 +64,7 @@ class Workers:
     ) -> None:
         if count is not None and count < 0:
             raise ValueError(f"workers must be at least 0, got {count}")
-        can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+        can_fork = _can_fork()
         self._work = work
         self._pool: Executor | None = None
         self._forks = can_fork and (is_python_bound or runs_user_code)
@@ -111,6 +111,10 @@ class Workers:
                 self._pool = _serial_threads(self._count)
             weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         return self._pool
+
+
+def _can_fork() -> bool:
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 def _serial_threads(count: int) -> ThreadPoolExecutor:

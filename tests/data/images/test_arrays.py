@@ -1,6 +1,7 @@
 import hashlib
 import pickle
 import struct
+import tracemalloc
 from urllib.error import URLError
 
 import numpy as np
@@ -125,3 +126,25 @@ def test_a_held_out_share_follows_each_class(labels, fraction):
         size, taken = (labels == label).sum(), held[labels == label].sum()
         assert min(1, size - 1) <= taken < size
         assert abs(taken - fraction * size) <= 1
+
+
+def test_a_file_of_arrays_takes_one_copy_of_its_images(tmp_path):
+    images = np.zeros((2500, 64, 64, 3), np.uint8)
+    images[:, 0, 0] = 9
+    np.savez(tmp_path / "set.npz", images=images, unused=images)
+    tracemalloc.start()
+    found = load_images(tmp_path / "set.npz").train.images
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(found, images.transpose(0, 3, 1, 2))
+    assert peak < 1.3 * images.nbytes
+
+
+def test_empty_files_are_named(tmp_path):
+    np.savez(tmp_path / "none.npz")
+    np.savez(tmp_path / "zero.npz", images=PIXELS[:0])
+    for name in ("nothing.npz", "nothing.npy"):
+        (tmp_path / name).touch()
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match=f"cannot read .*{path.name}"):
+            load_images(path)

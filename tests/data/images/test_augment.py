@@ -68,3 +68,38 @@ def test_any_shape_gives_pixels_and_leaves_the_input_alone(channels, height, wid
     assert views.shape == (4, channels, size, size)
     assert 0 <= views.min() <= views.max() <= 1
     assert torch.equal(images, before)
+
+
+def more_draws(count, upturn=False, angle=0.5, sigma=None):
+    more = [float(not upturn), angle, float(sigma is None), ((sigma or 0.1) - 0.1) / 1.9]
+    return torch.cat([draws(count), torch.tensor(more).repeat(count, 1)], dim=1)
+
+
+@pytest.mark.parametrize("bands", [1, 3, 13])
+@pytest.mark.parametrize("size", [16, 70])
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, lambda x: x),
+        ({"upturn": True}, TF.vertical_flip),
+        ({"angle": 1}, lambda x: x.rot90(1, (2, 3))),
+        ({"sigma": 1}, lambda x: TF.gaussian_blur(x, 7, 1.0)),
+        ({"sigma": 2}, lambda x: TF.gaussian_blur(x, 13, 2.0)),
+    ],
+)
+def test_upturning_rotation_and_blur_equal_torchvisions(change, expected, size, bands, device):
+    images = torch.rand(2, bands, size, size, device=device)
+    augment = BatchAugment(size, vertical_flip_probability=0.5, rotation=90, blur_probability=0.5)
+    torch.testing.assert_close(augment(images, more_draws(2, **change).to(device)), expected(images), atol=2e-4, rtol=0)
+
+
+def test_a_small_turn_equals_torchvisions_away_from_the_corners():
+    images = torch.rand(2, 3, 20, 20)
+    found, expected = BatchAugment(20, rotation=30)(images, more_draws(2, angle=0)), TF.rotate(images, -30, 2)
+    torch.testing.assert_close(found[..., 4:-4, 4:-4], expected[..., 4:-4, 4:-4], atol=2e-4, rtol=0)
+
+
+def test_gradients_reach_the_images():
+    images = torch.rand(2, 3, 70, 70, requires_grad=True)
+    BatchAugment(70, rotation=10)(images).sum().backward()
+    assert images.grad.abs().sum() > 0

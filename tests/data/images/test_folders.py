@@ -1,5 +1,7 @@
 import shutil
+import struct
 import unicodedata
+import zipfile
 
 import numpy as np
 import pytest
@@ -114,3 +116,155 @@ def test_empty_and_missing_folders_are_named(tmp_path):
         load_images(tmp_path)
     with pytest.raises(FileNotFoundError, match="cifar10"):
         load_images(tmp_path / "absent")
+
+
+PETS = ["cat/1.png", "cat/2.png", "dog/1.png"]
+
+
+def under(*folders):
+    return [f"{folder}/{name}" for folder in folders for name in PETS]
+
+
+@pytest.mark.parametrize(
+    ("names", "test_folder", "unlabelled"),
+    [
+        (under("training_set", "test_set"), "test_set", 0),
+        (under("seg_train/seg_train", "seg_test/seg_test"), "seg_test", 0),
+        (under("train2017", "Val2017"), "Val2017", 0),
+        (under("train/train", "test"), "test", 0),
+        (under("images", "test"), "test", 0),
+        (under("val", "test"), "test", 0),
+        (under("train", "val", "test"), "test", 0),
+        ([*under("train", "val"), "test/1.png"], "val", 0),
+        ([*under("train", "valid"), "test/unknown/1.png"], "valid", 0),
+        ([name.replace("/", f"/{split}/") for split in ("train", "test") for name in PETS], "/test/", 0),
+        (under("train/train"), None, 0),
+        ([*under("images"), "preview.png"], None, 1),
+        ([*PETS, "unlabeled/1.png"], None, 1),
+        ([*under("labeled"), "unlabeled/x/1.png"], None, 1),
+        ([*PETS, "runs/a/.lock.png", "runs/a/views.png"], None, 0),
+    ],
+)
+def test_layouts(names, test_folder, unlabelled, tmp_path):
+    write(tmp_path, *names)
+    for lock in tmp_path.rglob(".lock.png"):
+        lock.rename(lock.with_name(".lock"))
+    data = load_images(tmp_path)
+    assert sorted(class_names(data, data.train), key=str) == [None] * unlabelled + ["cat", "cat", "dog"]
+    if test_folder is None:
+        assert data.test is None
+    else:
+        assert class_names(data, data.test) == ["cat", "cat", "dog"]
+        assert all(test_folder in name for name in data.test.names)
+
+
+def test_tiny_imagenet_is_scored_on_held_out_training_images(tmp_path, caplog):
+    labelled = [f"train/{name}/images/{index}.png" for name in ("n01", "n02") for index in range(5)]
+    data = load_images(write(tmp_path, *labelled, "val/images/1.png", "test/images/1.png")).for_scoring()
+    assert (data.classes, len(data.train), class_names(data, data.test)) == (["n01", "n02"], 8, ["n01", "n02"])
+    assert "held out" in caplog.text
+
+
+def test_classes_whose_names_hold_a_splits(tmp_path):
+    classes = ["bullet train", "cab", "cat", "dog", "test tube"]
+    assert load_images(write(tmp_path, *(f"{name}/images/1.png" for name in classes))).classes == classes
+
+
+def test_folders_that_could_be_splits_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match=r"\(monday, tuesday\).*\(cat, dog\)"):
+        load_images(write(tmp_path, *under("monday", "tuesday")))
+
+
+def test_zips_named_as_splits_and_a_stray_beside_them(tmp_path, caplog):
+    source = write(tmp_path / "source", *under("train", "test"))
+    for split in ("train", "test"):
+        shutil.make_archive(tmp_path / "zips" / f"pets_{split}", "zip", source / split)
+    data = load_images(write(tmp_path / "zips", "preview.png"))
+    assert class_names(data, data.train) == class_names(data, data.test) == ["cat", "cat", "dog"]
+    assert "preview.png" in caplog.text
+
+
+def test_the_report_counts_skipped_files_unlabelled_images_and_copies(tmp_path, caplog):
+    write(tmp_path, *PETS, "dog/2.jp2", "loose.png")
+    shutil.copy(tmp_path / "cat/1.png", tmp_path / "cat/again.png")
+    for name in ("a.heic", "b.HEIC", "notes.txt"):
+        (tmp_path / "cat" / name).write_text("x")
+    load_images(tmp_path)
+    for part in ("6 training images", "(cat, dog)", "2 .heic, 1 .txt", "not scored: 1", "cat/1.png and cat/again.png"):
+        assert part in caplog.text
+
+
+def test_unread_files_are_refused_if_they_are_most_and_annotations_are_not(tmp_path):
+    write(tmp_path, "1.png", "2.png")
+    for name in ("1.xml", "2.xml", "1.txt", "2.txt", "1.mat", "2.mat", "1.cr2"):
+        (tmp_path / name).write_text("x")
+    assert len(load_images(tmp_path).train) == 2
+    for index in range(3, 6):
+        (tmp_path / f"{index}.heic").write_text("x")
+    with pytest.raises(ValueError, match="most files.*3 .heic"):
+        load_images(tmp_path)
+
+
+@pytest.mark.parametrize("side", [40, 200])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_the_fingerprint_follows_the_images_that_are_used(side, progressive, tmp_path):
+    root, random = tmp_path / "set", np.random.default_rng(0)
+
+    def save(name):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8)).save(
+            root / name, progressive=progressive
+        )
+
+    for name in [*under("train", "test"), "test/dog/cut.png"]:
+        save(name.replace("png", "jpg"))
+    cut = root / "test/dog/cut.jpg"
+    cut.write_bytes(cut.read_bytes()[:-300])
+    with pytest.warns(UserWarning, match="cut.jpg.*truncated"):
+        first = load_images(root).fingerprint()
+    cut.unlink()
+    assert load_images(shutil.make_archive(tmp_path / "moved", "zip", root)).fingerprint() == first
+    save("train/cat/2.jpg")
+    assert load_images(root).fingerprint() != first
+
+
+def test_a_tag_of_the_wrong_type_does_not_stop_a_turn(tmp_path):
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc\0")
+    Image.new("RGB", (20, 10)).save(tmp_path / "1.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    split = load_images(tmp_path).train
+    assert (split.picture(0).size, split.shapes.tolist()) == ((10, 20), [[20, 10]])
+
+
+def test_a_jpeg_past_pillows_limit_is_read_small(tmp_path, monkeypatch):
+    Image.new("L", (400, 400), 51).save(tmp_path / "huge.jpg")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 20_000)
+    monkeypatch.setattr("mirepr.data.images.decoding._LARGEST_DECODED_PIXELS", 40_000)
+    split = load_images(tmp_path).train
+    assert next(split.batches(8, 1)).unique().tolist() == pytest.approx([0.2])
+    assert (split.picture(0).size, Image.MAX_IMAGE_PIXELS) == ((100, 100), 20_000)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [("compress_type", 9, "deflate64"), ("flag_bits", 1, "password"), ("file_size", 2**31 - 1, "1 GB")],
+)
+def test_a_zip_that_cannot_be_read_is_refused_at_once(field, value, message, tmp_path):
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+        archive.writestr("1.png", b"x")
+        setattr(archive.getinfo("1.png"), field, value)
+    with pytest.raises(ValueError, match=f"set.zip.*{message}"):
+        load_images(tmp_path / "set.zip")
+
+
+def test_forked_workers_read_a_zip_and_name_a_broken_image(tmp_path, monkeypatch):
+    source = write(tmp_path / "source", *(f"{index:03}.png" for index in range(256)))
+    (source / "100a.png").write_bytes(b"x")
+    monkeypatch.setattr("mirepr.data.images.store._WORTH_FORKING", 1)
+    with pytest.warns(UserWarning, match="100a.png: it is not an image"):
+        data = load_images(shutil.make_archive(tmp_path / "set", "zip", source), workers=2)
+    assert data.train.images[:, 0, 0, 0].tolist() == list(range(256))
+
+
+def test_an_image_size_past_the_limit():
+    with pytest.raises(ValueError, match="at most 4,096"):
+        load_images(image_size=100_000)
