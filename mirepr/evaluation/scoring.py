@@ -15,13 +15,14 @@ from mirepr.evaluation.probes.linear import run_linear
 from mirepr.evaluation.probes.rank import effective_rank
 from mirepr.messages import tell
 from mirepr.models.encoder import Encoder
-from mirepr.models.whitening import FIT_ROWS, Whitening
+from mirepr.models.whitening import FIT_ROWS, MAX_FEATURES, Whitening
 
 # The limits are counts and not times, so that a run's sample is the same on a busy machine.
 _MOST_IMAGES, _LEAST_IMAGES, _TEST_PART = 60_000, 600, 1 / 6
-_MOST_PIXELS = 12_000 * 224**2
+_MOST_PIXELS, _MOST_NUMBERS = 12_000 * 224**2, 60_000 * 2048
 _MOST_FLOPS_ON_CPU, _MOST_FLOPS_ELSEWHERE = 15e12, 1e15
 _MOST_WEIGHT_ROWS = 2.5e10  # rows × features × classes, which is the cost of one pass of the linear probe
+_WIDEST_FOR_RANK = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def embed_sample(
     precision = scoring_precision(encoder, flops * (len(train) + len(test or ())))
     plain_train = embed_images(encoder, train, workers=workers, precision=precision)
     plain_test = embed_images(encoder, test, workers=workers, precision=precision) if test else None
-    if whiten:
+    if whiten and encoder.num_features > MAX_FEATURES:
+        tell(f"The encoder's {encoder.num_features:,} features are too many to whiten, so they stay as they are.")
+    elif whiten:
         encoder.set_whitening(Whitening(encoder.num_features).fit(plain_train))
     train_features = whitened(plain_train, encoder.whitening)
     test_features = None if plain_test is None else whitened(plain_test, encoder.whitening)
@@ -57,7 +60,7 @@ def embed_sample(
 
 def score_sample(sample: Sample, *, seed: int = 0) -> dict[str, Any]:
     """The scores under the names that metrics.json gives them. With no test images there is only the rank."""
-    rank = {"effective_rank": effective_rank(sample.plain_train_features)}
+    rank = {"effective_rank": sampled_rank(sample.plain_train_features)}
     if sample.test is None or sample.plain_test_features is None:
         return rank
     train_y, test_y = (Keys(split.labels, np.array(sample.classes)) for split in (sample.train, sample.test))
@@ -97,10 +100,16 @@ def probe_scores(
     return scores
 
 
+def sampled_rank(features: np.ndarray) -> float:
+    """The effective rank, whose time grows with the cube of the shorter side. So very wide features give fewer rows."""
+    step = -(-len(features) // _WIDEST_FOR_RANK) if features.shape[1] > _WIDEST_FOR_RANK else 1
+    return effective_rank(features[::step])
+
+
 def _draw_sample(encoder: Encoder, data: ImageData, flops: int, *, probes: bool) -> tuple[Split, Split | None]:
     most_flops = _MOST_FLOPS_ON_CPU if encoder.mean.is_cpu else _MOST_FLOPS_ELSEWHERE
-    affordable = min(_MOST_IMAGES, _MOST_PIXELS / encoder.image_size**2, most_flops / max(flops, 1))
-    count = int(max(_LEAST_IMAGES, affordable))
+    limits = (_MOST_PIXELS / encoder.image_size**2, most_flops / max(flops, 1), _MOST_NUMBERS / encoder.num_features)
+    count = int(max(_LEAST_IMAGES, min(_MOST_IMAGES, *limits)))
     if data.test is None or not probes:
         return _select(data.train, min(count, FIT_ROWS)), None
 

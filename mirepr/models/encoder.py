@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 from torch import Tensor, nn
 
@@ -97,7 +98,7 @@ class Encoder(nn.Module):
             images = self.normalized(images / 255)
         elif self.normalize:
             images = self.normalized(images)
-        return self.head(self.backbone(images).flatten(1))
+        return self.head(self.backbone(images).reshape(images.shape[0], -1))
 
     def from_pixels(self, pixels: Tensor) -> Tensor:
         """The same for pixels from 0 to 1, whatever `normalize` says."""
@@ -135,17 +136,17 @@ class Encoder(nn.Module):
 
     def _measure_width(self) -> int:
         # timm's own num_features leaves out a head's hidden layer, as MobileNets have.
-        blank = self.mean.new_zeros(1, self.in_channels, self.image_size, self.image_size)
+        blank = self.mean.new_zeros(2, self.in_channels, self.image_size, self.image_size)
         try:
             with evaluating(self.backbone):
                 output = self.backbone(blank)
         except (RuntimeError, AssertionError) as error:
             images = f"{self.in_channels}-channel images of {self.image_size} px"
             raise ValueError(f"{self.name} cannot take {images}: {first_line(error) or 'it refuses them'}") from error
-        if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != 1:
+        if not isinstance(output, Tensor) or output.shape[:1] != (2,):
             found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise ValueError(f"an encoder must return a tensor of shape (N, features), and {self.name} gives {found}")
-        return output.numel()
+        return output[0].numel()
 
 
 def after_whitening(maker: Maker, whitening: Whitening | None) -> Maker:
@@ -235,7 +236,7 @@ def _around_module(module: nn.Module, recipe: dict[str, Any]) -> Encoder:
 
 def _from_weights(path: Path, recipe: dict[str, Any], small_stem: bool | None) -> Encoder:
     path = find_file(path, "encoder") if path.is_dir() else path
-    if holds_model(path, "encoder"):
+    if is_ours := holds_model(path, "encoder"):
         saved = read_recipe(path, "encoder")
         # The stem and the options that the weights were trained with are part of them.
         recipe |= {key: saved.get(key) for key in ("pretrained", "crop")}
@@ -245,7 +246,11 @@ def _from_weights(path: Path, recipe: dict[str, Any], small_stem: bool | None) -
         recipe["options"] = {**(_without_checkpoint(saved)["options"] if is_same_model else {}), **recipe["options"]}
     backbone = build_backbone(recipe, download=False)
     load_weights(backbone, recipe["name"], path)
-    return Encoder(backbone, {"crop": _timm_crop(backbone), **recipe, "is_continued": True})
+    encoder = Encoder(backbone, {"crop": _timm_crop(backbone), **recipe, "is_continued": True})
+    if is_ours:  # another tag of the same model may normalise in another way
+        with safetensors.safe_open(path, "pt") as file:
+            encoder.mean, encoder.std = file.get_tensor("mean"), file.get_tensor("std")
+    return encoder
 
 
 def _timm_crop(backbone: Any) -> dict[str, Any] | None:

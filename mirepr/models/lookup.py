@@ -79,6 +79,7 @@ def trainable_encoder(
         raise ValueError(f"the encoder to start from takes {taken}, got {in_channels} channels and {image_size} px")
     changes = {"normalize": True, "projection_dim": projection_dim, "whitened": False, "is_continued": True}
     encoder = Encoder(earlier.backbone, {**earlier.recipe, **changes, "pixel_scale": pixel_scale and list(pixel_scale)})
+    encoder.mean, encoder.std = earlier.mean, earlier.std
     if projection_dim == earlier.recipe["projection_dim"]:
         encoder.head = earlier.head
     earlier.set_whitening(None)  # it would not suit the backbone once that has moved

@@ -177,10 +177,11 @@ def test_a_model_from_a_folder_loads_once_the_folder_is_gone(tmp_path):
 
 def test_pretrained_may_name_a_run(tmp_path):
     earlier, images = create_encoder("resnet18", image_size=16, **NARROW).eval(), torch.rand(2, 3, 16, 16)
+    earlier.mean += 0.1
     earlier.save(tmp_path / "encoder.safetensors")
     for path in (tmp_path, str(tmp_path / "encoder.safetensors")):
         encoder = create_encoder("resnet18", pretrained=path).eval()
-        assert torch.equal(encoder(images), earlier(images))
+        assert torch.equal(encoder.from_pixels(images), earlier.from_pixels(images))
         assert encoder.is_pretrained
     with pytest.raises(ValueError, match="does not hold the weights of convnet"):
         create_encoder("convnet", pretrained=tmp_path)

@@ -57,6 +57,14 @@ def test_any_module_is_given_plain_pixels():
     np.testing.assert_allclose(embed(nn.Identity(), load_images(images).train), expected, atol=1e-6)
 
 
+def test_a_module_that_squeezes_its_output_embeds_a_last_batch_of_one():
+    class Squeezing(nn.Module):
+        def forward(self, images):
+            return images.mean((2, 3), keepdim=True).squeeze()
+
+    np.testing.assert_allclose(embed(Squeezing(), noise(5), batch_size=4), noise(5).mean((1, 2)) / 255, atol=1e-6)
+
+
 def test_every_form_of_the_same_images_gives_the_same_rows(tmp_path):
     encoder, images = small(), noise(6)
     files = [tmp_path / f"{9 - row}.png" for row in range(6)]
@@ -193,6 +201,12 @@ def test_a_run_scores_a_stated_sample_with_every_class(monkeypatch, caplog):
     assert list(scoring.score_sample(scoring.embed_sample(encoder, data, whiten=True, probes=False))) == [
         "effective_rank"
     ]
+
+
+def test_features_too_wide_to_whiten_do_not_cost_a_run_its_scores():
+    encoder = create_encoder(nn.Flatten(), image_size=64)
+    sample = scoring.embed_sample(encoder, load_images(noise(4, size=64)), whiten=True)
+    assert (encoder.whitening, sample.train_features.shape) == (None, (4, 3 * 64 * 64))
 
 
 def test_a_text_model_embeds_lists_lines_and_tables(tmp_path):

@@ -49,8 +49,9 @@ class Embedder:
     def read(self, data: Any, *, id: str | None = None) -> ImageData | Texts:
         settings, model = self.settings, self.model
         if isinstance(model, Model):
-            if model.image is None or settings.text is not None or (model.text is not None and holds_texts(data)):
-                return read_texts(data, text=settings.text, label=settings.label, id=id)
+            is_text = model.image is None or settings.text is not None
+            if is_text or (model.text is not None and holds_texts(data, settings.encoding)):
+                return read_texts(data, text=settings.text, label=settings.label, id=id, encoding=settings.encoding)
             return load_images(data, scale=(0, 255), label=settings.label, workers=settings.workers)
 
         if settings.text is not None or (not isinstance(data, str | os.PathLike) and holds_texts(data)):

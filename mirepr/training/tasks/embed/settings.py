@@ -35,6 +35,9 @@ class FeatureSettings(Settings):
         str | None, _data("The table's column of texts. With a CLIP model, naming it embeds the texts.")
     ] = None
     label: Annotated[str | None, _data("The column of classes, in a table or a Dataset.")] = None
+    encoding: Annotated[str | None, _data("The encoding of a file of texts, such as cp1251.", when_none="detected")] = (
+        None
+    )
 
     whiten: Annotated[
         bool | None,
@@ -54,6 +57,7 @@ class FeatureSettings(Settings):
     ] = None
     seed: Annotated[int, About("The seed of every random choice.", least=0, below=2**32)] = 0
 
+    progress: Annotated[bool, _how("Show a progress bar, and notes on what was found.")] = True
     device: Annotated[
         Any, _how("Where to compute: auto, cpu, cuda, cuda:1 or mps. auto takes any GPU, or wherever a module is.")
     ] = "auto"
@@ -73,7 +77,8 @@ class EmbedSettings(FeatureSettings):
     ] = None
     overwrite: Annotated[bool, About("Replace the output if it exists.")] = False
     id: Annotated[
-        str | None, _data("The table's column that names each text.", when_none="the first column, or row numbers")
+        str | None,
+        _data("The table's column that names each text.", when_none="one named like file or id, or row numbers"),
     ] = None
     whiten_on: Annotated[
         Any, _model("Fit the whitening on this other data, such as the gallery that these rows will be searched in.")

@@ -11,8 +11,7 @@ import numpy as np
 from mirepr.data import ImageData
 from mirepr.evaluation.embedding_files import Embeddings, read_embeddings
 from mirepr.evaluation.probes.inputs import read_probe_data
-from mirepr.evaluation.probes.rank import effective_rank
-from mirepr.evaluation.scoring import probe_scores
+from mirepr.evaluation.scoring import probe_scores, sampled_rank
 from mirepr.files import atomic_write, check_output
 from mirepr.messages import tell
 from mirepr.models.encoder import after_whitening
@@ -86,7 +85,7 @@ def probe(settings: ProbeSettings) -> dict[str, Any]:
     data = read_probe_data(*arrays, shots=settings.shots, seed=settings.seed)
     before = None if whitening is None else data.with_features(plain.train.x, plain.test.x)
     scores = probe_scores(data, before, k=settings.k, seed=settings.seed, device=settings.device, details=True)
-    return {**scores, "effective_rank": effective_rank(plain.train.x)}
+    return {**scores, "effective_rank": sampled_rank(plain.train.x)}
 
 
 def _rows_to_fit(settings: EmbedSettings, embedder: Embedder, plain: Embeddings) -> np.ndarray | None:

@@ -11,10 +11,12 @@ import numpy as np
 from mirepr.data.images.decoding import image_suffixes
 from mirepr.data.keys import UNLABELLED, as_keys, as_labels
 from mirepr.data.tables.frames import is_frame_file, read_frame, read_lines
+from mirepr.data.tables.table import is_id_name
 from mirepr.files import existing_paths
 from mirepr.messages import tell
 
 _TEXT_COLUMNS = ("text", "caption", "sentence")
+_FILE_COLUMNS = ("file", "filename", "file_name", "path")
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,17 @@ class Texts:
     classes: list[str]
 
 
-def holds_texts(data: Any) -> bool:
+def holds_texts(data: Any, encoding: str | None = None) -> bool:
     """For a model that takes both: a .txt file or a list holds texts, unless its entries name files."""
     if _is_file_of_lines(data):
-        data = read_lines(Path(data).expanduser())
+        data = read_lines(Path(data).expanduser(), encoding)
     is_list = (isinstance(data, Sequence) and not isinstance(data, str)) or getattr(data, "ndim", 0) == 1
     if not is_list or not isinstance(first := next(iter(data), None), str):
         return False
     return not existing_paths([first]) and Path(first).suffix.lower() not in image_suffixes()
 
 
-def read_texts(data: Any, *, text: str | None, label: str | None, id: str | None) -> Texts:
+def read_texts(data: Any, *, text: str | None, label: str | None, id: str | None, encoding: str | None) -> Texts:
     """`text`, `label` and `id` name a table's columns."""
     if data is None:
         raise ValueError("a text model needs data: a .txt file, a table of texts, or a list of them")
@@ -44,13 +46,15 @@ def read_texts(data: Any, *, text: str | None, label: str | None, id: str | None
     if is_path and not is_frame_file(data):
         raise ValueError(f"this model embeds text, and {data} is neither a .txt file nor a table")
     if is_path and not (_is_file_of_lines(data) and text is None):
-        return _from_table(read_frame(Path(data).expanduser(), text=True), str(data), text, label, id)
+        return _from_table(
+            read_frame(Path(data).expanduser(), text=True, encoding=encoding), str(data), text, label, id
+        )
     if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names"):
         return _from_table(data, "the table", text, label, id)
     if text or label or id:
         raise ValueError("text, label and id name the columns of a table, and this data is not one")
     if is_path:
-        data = read_lines(Path(data).expanduser())
+        data = read_lines(Path(data).expanduser(), encoding)
     if not isinstance(data, Iterable):
         raise TypeError(f"this model embeds text, and got a {type(data).__name__}")
     texts = [data] if isinstance(data, str) else list(data)
@@ -77,7 +81,8 @@ def _from_table(table: Any, source: str, text: str | None, label: str | None, id
     if text is None:
         raise ValueError(f"say with --text which column of {source} holds the texts: {', '.join(columns)}")
     label = find(label, "label", ["label"])
-    id = find(id, "id", [name for name in list(columns)[:1] if columns[name] not in (text, label)])
+    others = [name for name in columns if columns[name] not in (text, label)]
+    id = find(id, "id", [*_FILE_COLUMNS, *(name for name in others if is_id_name(str(columns[name])))])
     chosen = {"texts": text, "labels": label, "names": id}
     used = "; ".join(f"{role} from {name!r}" for role, name in chosen.items() if name is not None)
 
