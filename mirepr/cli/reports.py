@@ -1,47 +1,41 @@
 """Retrieval results as tables."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mirepr.cli.console import print_table
+from mirepr.evaluation.search.listing import match_rows as match_rows
 
-if TYPE_CHECKING:
-    from mirepr.evaluation.search.index import Matches
-    from mirepr.models.aligner import Aligner
+_COUNTS = {"index_recall": "index's recall", "queries": "queries", "skipped": "not scored"}
 
 
-def show_retrieval(scores: dict[str, Any], forward: str, backward: str) -> None:
-    """From `RetrievalResult.as_dict`."""
+def show_retrieval(scores: dict[str, Any], forward: str, backward: str = "", *, as_papers: bool = False) -> None:
+    """From `RetrievalResult.as_dict`. Papers on images and captions give only the hit rate, as R@k, and the rank."""
     directions = {forward: scores, **({backward: scores["reverse"]} if "reverse" in scores else {})}
 
     def cell(direction: dict[str, Any], name: str) -> str:
-        def number(value: float | None) -> str:
-            return "not found" if value is None else f"{value:.10g}" if name == "median_rank" else f"{value:.3f}"
+        low, high = (_number(end, name) for end in direction["intervals"][name])
+        return f"{_number(direction[name], name)} ({low} to {high})"
 
-        return f"{number(direction[name])} ({' to '.join(map(number, direction['intervals'][name]))})"
-
-    rows = [
-        [name, *(cell(each, name) for each in directions.values())] for name in scores if name in scores["intervals"]
-    ]
-    for name, title in {
-        "index_recall": "index's recall",
-        "queries": "queries",
-        "skipped": "with nothing relevant",
-    }.items():
+    titles = {name: name for name in scores if name in scores["intervals"]}
+    if as_papers:
+        titles = {name: name.replace("hit_rate", "R") for name in titles if name.startswith(("hit_rate", "median"))}
+    rows = [[title, *(cell(each, name) for each in directions.values())] for name, title in titles.items()]
+    for name, title in _COUNTS.items():
         if any(each.get(name) for each in directions.values()):
-            rows.append([title, *(f"{each[name]:,.10g}" for each in directions.values())])
+            rows.append([title, *(f"{round(each[name], 3):,.10g}" for each in directions.values())])
     print_table(["", *(f"{title} (95% interval)" for title in directions)], rows)
 
 
-def match_rows(queries: Sequence[Any], found: "Matches", aligner: "Aligner | None") -> list[dict[str, Any]]:
-    """A row for each match, with its PMI if there is a model to give one."""
-    unit, scores = ("pmi", aligner.pmi_of_cosine(found.scores)) if aligner else ("score", found.scores)
-    return [
-        {"query": query, "rank": rank, "match": match, unit: score}
-        for query, matches, values in zip(queries, found.ids.tolist(), scores.tolist(), strict=True)
-        for rank, (match, score) in enumerate(zip(matches, values, strict=True), 1)
-        if match is not None
-    ]
+def show_differences(differences: dict[str, dict[str, Any]], first: str, second: str) -> None:
+    """From `compare_retrieval`, with each `Difference` as a dict."""
+
+    def row(name: str, each: dict[str, Any]) -> list[str]:
+        style = "+.10g" if name == "median_rank" else "+.3f"
+        change, low, high = (format(value, style) for value in (each["difference"], *each["interval"]))
+        scores = [_number(each[system], name) for system in ("first", "second")]
+        return [name, *scores, f"{change} ({low} to {high})", f"{each['p_value']:.2g}"]
+
+    print_table(["", first, second, "difference (95% interval)", "p"], [row(*each) for each in differences.items()])
 
 
 def show_matches(matches: list[dict[str, Any]]) -> None:
@@ -54,6 +48,10 @@ def show_matches(matches: list[dict[str, Any]]) -> None:
     print_table(["query", f"1 ({unit.replace('pmi', 'PMI')})", *map(str, range(2, max(map(len, lines))))], lines)
 
 
-def show_rows(rows: list[dict[str, Any]], titles: dict[str, str]) -> None:
-    cells = [[f"{x:.2f}" if isinstance(x, float) else x for x in row.values()] for row in rows]
+def show_rows(rows: list[dict[str, Any]], titles: dict[str, str], digits: int = 2) -> None:
+    cells = [[f"{x:.{digits}f}" if isinstance(x, float) else x for x in row.values()] for row in rows]
     print_table([titles.get(name, name) for name in rows[0]], cells)
+
+
+def _number(value: float | None, name: str) -> str:
+    return "not found" if value is None else f"{value:.10g}" if name == "median_rank" else f"{value:.3f}"

@@ -42,6 +42,7 @@ def compare_retrieval(
     other: RetrievalResult | str | os.PathLike[str],
     *,
     qrels: Any = None,
+    reverse: bool = False,
     groups: Any = None,
     confidence: float = 0.95,
     seed: int = 0,
@@ -55,6 +56,7 @@ def compare_retrieval(
         result: What `retrieval` returned, a .json file from its `save`, or a run in TREC's format.
         other: The same for another system. Its queries must be the same ones, and are paired by id.
         qrels: The judgements, if a run needs scoring.
+        reverse: Whether to compare their other direction, with the gallery as queries.
         groups: For each scored query of `result`, a value that is equal where queries are not independent. The
             default is `result.groups`, which joins the captions of one image. False takes each query alone.
         confidence: The level of the intervals.
@@ -69,7 +71,11 @@ def compare_retrieval(
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, got {confidence}")
     judgements = None if qrels is None else as_judgements(qrels)
-    first, second = as_result(result, judgements), as_result(other, judgements)
+    first, second = (_as_result(each, judgements) for each in (result, other))
+    if reverse:
+        if first.reverse is None or second.reverse is None:
+            raise ValueError("the reverse direction can be compared only if both were scored in it")
+        first, second = first.reverse, second.reverse
     order = _paired_order(first, second)
     groups = first.groups if groups is None else groups
     units = (
@@ -90,7 +96,7 @@ def compare_retrieval(
     return differences
 
 
-def as_result(source: Any, qrels: Any) -> RetrievalResult:
+def _as_result(source: Any, qrels: Any) -> RetrievalResult:
     if isinstance(source, RetrievalResult):
         return source
     if not isinstance(source, str | os.PathLike):

@@ -11,7 +11,7 @@ import numpy as np
 from mirepr.arrays import as_features, as_numpy, open_arrays, unit_rows
 from mirepr.data.keys import as_keys
 from mirepr.data.tables.reading import as_table
-from mirepr.data.tables.table import Table
+from mirepr.data.tables.table import Table, plain_name
 from mirepr.evaluation.search.exact import Metric, check_metric, exact_search
 from mirepr.evaluation.search.hubness import hubness_bias
 from mirepr.files import atomic_write, check_format_version
@@ -37,7 +37,20 @@ def rows_like(source: Any, name: str, columns: list[str] | None, made_by: Maker 
     """Embeddings to compare with a gallery that has these columns and this maker."""
     table = as_table(source, name)
     check_same_maker({table.source: table.made_by, "the gallery": made_by})
-    return as_features(table.features_named(columns), table.source)
+    shares_names = set(map(plain_name, columns or ())) & set(map(plain_name, table.names or ()))
+    return as_features(table.features_named(columns if shares_names else None), table.source)
+
+
+def bias_for(gallery: Table, hubness: Any, metric: Metric) -> np.ndarray:
+    """From typical queries, or from a bias for each item that is known already."""
+    given = as_table(hubness, "hubness")
+    if given.features.ndim != 1:
+        return hubness_bias(
+            gallery.features, rows_like(given, "hubness", gallery.names, gallery.made_by), metric=metric
+        )
+    if len(given) != len(gallery):
+        raise ValueError(f"a hubness bias needs a value for each of the {len(gallery)} items, got {len(given)}")
+    return as_features(given.features[:, None], "hubness", keep_float64=True)[:, 0].astype(float)
 
 
 class Index:
@@ -52,7 +65,7 @@ class Index:
         metric: "cosine" or "dot".
         effort: Cells that "ivf" visits, or the candidates that "hnsw" keeps. More is slower and misses less.
         hubness: Embeddings of typical queries, such as the training ones. Each item's `hubness_bias` is then taken
-            from its scores.
+            from its scores. The biases themselves will also do.
 
     Attributes:
         made_by: The model that made the gallery, if it is known.
@@ -88,10 +101,7 @@ class Index:
 
         self._scale = _scale_for(features) if metric == "dot" else 1.0
         self.vectors = unit_rows(features) if metric == "cosine" else _divided(features, self._scale)
-        self.bias = None
-        if hubness is not None:
-            reference = rows_like(hubness, "the hubness reference", self.columns, self.made_by)
-            self.bias = hubness_bias(features, reference, metric=metric)
+        self.bias = None if hubness is None else bias_for(table, hubness, metric)
         self._rows = self._with_bias(self.vectors)
         self._approximate = None if kind == "flat" else _build(self._rows, kind)
         self.vectors = self._rows[:, : features.shape[1]]
@@ -153,7 +163,7 @@ class Index:
             import faiss
 
             arrays["faiss"] = faiss.serialize_index(self._approximate)
-        with atomic_write(path, replace=overwrite) as file:
+        with atomic_write(Path(path).expanduser(), replace=overwrite) as file:
             np.savez(file, **arrays)
 
     @classmethod
@@ -168,7 +178,7 @@ class Index:
             index.kind, index.metric = arrays["kind"].item(), arrays["metric"].item()
             index.effort, index.ids = int(arrays["effort"]) or None, arrays["ids"]
             index.made_by = Maker.from_json(arrays["made_by"]) if "made_by" in arrays else None
-            index.bias = arrays["bias"] if "bias" in arrays else None
+            index.bias = arrays.get("bias")
             about = json.loads(arrays["about"].tobytes()) if "about" in arrays else {}
             if index.kind == "flat":
                 index._rows, index._approximate = arrays["vectors"], None

@@ -33,7 +33,7 @@ class _Rule(NamedTuple):
 
 
 def comparable(tables: list[Table], *, find_key: bool) -> list[Table]:
-    """The queries and any gallery, if one model made them: with finite features, the same columns, and any shared key."""
+    """The queries and any gallery, with finite features in the same columns, if one model made them."""
     check_same_maker({table.source: table.made_by for table in tables})
     if len(tables) == 2:
         tables = list(with_same_columns(*(with_shared_ids(*tables) if find_key else tables)))
@@ -73,11 +73,14 @@ def find_relevant(
     else:
         itself = nobody if leave_out is False else _checked_rows(leave_out, tables)
     forward = rule.relevance(0, itself)
-    if leave_out is None and len(tables) == 2 and (itself >= 0).any():
-        if forward.totals.any():
-            tell(f"the gallery holds {np.count_nonzero(itself >= 0):,} of the queries, and each leaves itself out")
-        elif (forward := rule.relevance(0, itself := nobody)).totals.any():
-            warnings.warn("the only item relevant to each query is the query itself, so it finds itself", stacklevel=3)
+    is_within = len(tables) == 2 and (itself >= 0).any()
+    if is_within and forward.totals.any():
+        tell(f"the gallery holds {np.count_nonzero(itself >= 0):,} of the queries, and each leaves itself out")
+    elif is_within and (with_itself := rule.relevance(0, nobody)).totals.any():
+        if leave_out is not None:
+            raise ValueError("the only item relevant to each query is the query itself: give labels, as with --label")
+        warnings.warn("the only item relevant to each query is the query itself, so it finds itself", stacklevel=3)
+        forward, itself = with_itself, nobody
     if not forward.totals.any():
         reason = "no id occurs " + ("twice" if len(tables) == 1 else "on both sides")
         raise ValueError(f"no query has a relevant item: {reason if qrels is None else 'no grade is above 0'}")
@@ -127,7 +130,7 @@ def _by_labels(tables: list[Table]) -> _Rule:
     codes = np.concatenate([each.codes for each in labels])
     is_unlabelled = codes == UNLABELLED
     codes[is_unlabelled] = codes.max() + 1 + np.arange(is_unlabelled.sum())  # each is relevant to nothing
-    names = [_row_names(table) for table in tables]
+    names = [row_names(table) for table in tables]
     rule = _by_codes(names, np.split(codes, [len(tables[0])])[: len(tables)])
     return rule._replace(codes=[each.codes for each in labels])
 
@@ -135,7 +138,7 @@ def _by_labels(tables: list[Table]) -> _Rule:
 def _by_judgements(tables: list[Table], ids: list[Any], qrels: Any) -> _Rule:
     judgements = as_judgements(qrels)
     names = [
-        names_as_text(_row_names(table) if given is None else given, role, len(table))
+        names_as_text(row_names(table) if given is None else given, role, len(table))
         for table, given, role in zip(tables, ids, _ROLES, strict=False)
     ]
     rows = [rows_named(*each) for each in zip(judgements[:2], (names[0], names[-1]), _ROLES, strict=True)]
@@ -155,6 +158,6 @@ def _by_judgements(tables: list[Table], ids: list[Any], qrels: Any) -> _Rule:
     return _Rule([np.array(each, object) for each in names], None, relevance)
 
 
-def _row_names(table: Table) -> np.ndarray:
+def row_names(table: Table) -> np.ndarray:
     names = table.row_names
     return np.arange(len(table)) if names is None else names

@@ -89,7 +89,7 @@ class RetrievalResult:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write `as_dict` and each query's scores as JSON, which `load` and `compare_retrieval` read."""
-        with atomic_write(path, replace=overwrite) as file:
+        with atomic_write(Path(path).expanduser(), replace=overwrite) as file:
             file.write(json_text({"format_version": FORMAT_VERSION, **self._with_queries()}).encode())
 
     @classmethod

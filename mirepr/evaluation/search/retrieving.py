@@ -11,8 +11,8 @@ from mirepr.arrays import unit_rows
 from mirepr.data.tables.reading import as_table
 from mirepr.data.tables.table import Table
 from mirepr.evaluation.search.exact import Metric, check_metric
-from mirepr.evaluation.search.hubness import hubness_bias, with_biases
-from mirepr.evaluation.search.index import Kind, rows_like
+from mirepr.evaluation.search.hubness import with_biases
+from mirepr.evaluation.search.index import Kind, bias_for
 from mirepr.evaluation.search.judgements import names_as_text
 from mirepr.evaluation.search.rank_metrics import RankMetrics
 from mirepr.evaluation.search.ranking import exact_standings, searched_standings, with_ties_by_name
@@ -62,8 +62,9 @@ def retrieval(
         confidence: The level of the intervals.
         index: "ivf" or "hnsw" scores the lists that such an index returns, of 100 items or the largest k.
             Matching accuracy needs exact ranks, and is then left out.
-        hubness: Embeddings of typical queries, such as the training ones, for `hubness_bias`. A tuple of those and
-            of typical gallery items corrects both directions. "queries" uses the rows that are being scored.
+        hubness: Embeddings of typical queries, such as the training ones, or the biases that `hubness_bias` makes of
+            them. A tuple with the same for typical gallery items corrects both directions. "queries" uses the rows
+            that are being scored.
         leave_out: For each query, the gallery row that is the query itself, or -1. By default these are found where
             the gallery holds the queries. False leaves nothing out.
         ties: "average" gives each metric its mean over the orders of tied items. "trec" orders them by id, from
@@ -128,8 +129,7 @@ def _corrected(tables: list[Table], hubness: Any, metric: Metric, directions: in
     references = hubness if isinstance(hubness, tuple) and len(hubness) == 2 else (hubness,)
     biases = [np.zeros(len(side)) for side in sides]
     for side, reference in enumerate(references[:directions]):
-        typical = rows_like(reference, "the hubness reference", sides[0].names, sides[1 - side].made_by)
-        biases[1 - side] = hubness_bias(sides[1 - side].features, typical, metric=metric)
+        biases[1 - side] = bias_for(sides[1 - side], reference, metric)
     features = [unit_rows(side.features) if metric == "cosine" else side.features for side in sides]
     return with_biases(features[0], features[1], biases)
 

@@ -31,7 +31,7 @@ def write_run(path: str | os.PathLike[str], query_ids: Any, matches: Matches, *,
         overwrite: Whether to replace a file that exists.
     """
     queries = names_as_text(query_ids, "query_ids", len(matches.rows))
-    with atomic_write(path, replace=overwrite) as file:
+    with atomic_write(Path(path).expanduser(), replace=overwrite) as file:
         for query, items, scores in zip(queries, matches.ids, matches.scores, strict=True):
             found = [str(item) for item in items.tolist() if item is not None]
             if spaced := [name for name in (query, *found) if len(name.split()) != 1]:

@@ -18,7 +18,7 @@ from mirepr.models.encoder import Encoder
 from mirepr.models.lookup import find_encoder, is_saved_encoder
 from mirepr.models.pretrained.encoders import encoder_model
 from mirepr.models.pretrained.hugging_face import transformers_branches
-from mirepr.models.pretrained.model import Model
+from mirepr.models.pretrained.model import Branch, Model
 from mirepr.models.pretrained.open_clip import open_clip_branches, split_name
 from mirepr.models.pretrained.sentences import sentence_branches
 from mirepr.models.storage import holds_model
@@ -54,7 +54,7 @@ def load_model(model: Any, device: str | torch.device = "auto", *, max_tokens: i
     if isinstance(model, Encoder):
         return encoder_model(model, None)
     if _is_sentence_transformer(model):
-        return Model(**sentence_branches(model, max_tokens), description="the SentenceTransformer")  # type: ignore[arg-type]
+        return _as_model(sentence_branches(model, max_tokens), "the SentenceTransformer", None)
     if not isinstance(model, str | os.PathLike):
         kinds = "a name, a folder, a SentenceTransformer, or an Encoder, which create_encoder makes of any module"
         raise TypeError(f"the model must be {kinds}, got {type(model).__name__}")
@@ -78,7 +78,12 @@ def load_model(model: Any, device: str | torch.device = "auto", *, max_tokens: i
         raise ValueError(f"cannot load {model}: {first_line(error)}") from error
     for branch in branches.values():
         branch.module.eval().to(target)
-    return Model(branches.get("image"), branches.get("text"), str(model), name)
+    return _as_model(branches, str(model), name)
+
+
+def _as_model(branches: dict[str, Branch], description: str, source: str | None) -> Model:
+    is_dot = "text" in branches and getattr(branches["text"].module, "similarity", None) == "dot"
+    return Model(branches.get("image"), branches.get("text"), description, source, metric="dot" if is_dot else "cosine")
 
 
 def is_pretrained_name(model: Any) -> bool:

@@ -12,13 +12,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from mirepr.data import Split, load_images
 from mirepr.data.images.sources import load_listed
 from mirepr.messages import progress_bar
 from mirepr.models.modules import evaluating, weights_fingerprint
 from mirepr.models.pretrained.cache import EmbeddingCache
+from mirepr.pairs.kernels import inner_products
 from mirepr.provenance import Maker
 
 Modality = Literal["image", "text"]
@@ -123,7 +126,7 @@ class Branch:
         batches = map(prepare, parts) if device.type == "cpu" else _one_ahead(prepare, parts)
         with progress_bar(len(rows), "embedding", f"{self.modality}s") as bar:
             for part, batch in zip(parts, batches, strict=True):
-                with evaluating(self.module), torch.autocast(device.type, enabled=False):
+                with evaluating(self.module), torch.autocast(device.type, enabled=False), _FastLinear():
                     moved = {name: x.to(device) if isinstance(x, Tensor) else x for name, x in batch.items()}
                     features = self.module(**moved).float().cpu().numpy()
                 yield part, features
@@ -140,6 +143,7 @@ class Model:
         description: The model in words.
         source: The name or path that loads it again, if there is one.
         hubness: Embeddings of training images and of training texts, with which search corrects for hubs, or None.
+        metric: How its embeddings are meant to be compared.
     """
 
     image: Branch | None = None
@@ -147,6 +151,7 @@ class Model:
     description: str = "the model"
     source: str | None = None
     hubness: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+    metric: Literal["cosine", "dot"] = "cosine"
 
     @property
     def maker(self) -> Maker:
@@ -213,6 +218,17 @@ class Half(nn.Module):
     def forward(self, **batch: Any) -> Tensor:
         output = getattr(self.model, self.method)(**batch)
         return getattr(output, "pooler_output", output)
+
+
+class _FastLinear(TorchFunctionMode):
+    """Linear layers are most of a transformer's time, and `inner_products` is twice as fast on some CPUs."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not F.linear or kwargs or args[1].ndim != 2 or not args[0].is_cpu or args[0].is_nested:
+            return function(*args, **(kwargs or {}))
+        rows, weight, bias = (*args, None)[:3]
+        products = inner_products(rows.reshape(-1, rows.shape[-1]), weight)
+        return (products if bias is None else products.add_(bias)).view(*rows.shape[:-1], -1)
 
 
 class _Followed(nn.Module):

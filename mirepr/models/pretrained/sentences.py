@@ -43,7 +43,7 @@ def sentence_branches(source: Any, max_tokens: int | None) -> dict[str, Branch]:
 class _Sentences(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.similarity = model, model.similarity_fn_name
 
     def forward(self, task: Role = None, **batch: Any) -> Tensor:
         output = self.model(batch, **({} if task is None else {"task": task}))
