@@ -35,7 +35,7 @@ def score(
     hubness: Annotated[
         str | None,
         typer.Option(
-            help="The rows with which to correct for hubs: another split's name, 'queries' for those being scored, or none.",
+            help="Correct for hubs with another split, by its name, or with the 'queries' being scored, or 'none'.",
             show_default="the training rows of a run of `align`",
         ),
     ] = None,
@@ -48,9 +48,9 @@ def score(
     with working():
         options: dict[str, Any] = {"split": split, "column": column, "encoding": encoding, "hubness": hubness}
         options |= {"ks": shared.numbers(k, "--k"), "save": save, "overwrite": overwrite, "device": device}
-        from mirepr import evaluation
+        from mirepr.evaluation.search import cross_modal
 
-        results = evaluation.score_captions(model, images, captions, **options).as_dict()
+        results = cross_modal.score_captions(model, images, captions, **options).as_dict()
     if json:
         show(results, as_json=True)
     else:
@@ -81,9 +81,9 @@ def zero_shot(
     """Classify labelled images by the nearest class name, with no training, and score that."""
     with working():
         options: dict[str, Any] = {"names": names, "label": label, "save": save, "overwrite": overwrite}
-        from mirepr import evaluation
+        from mirepr.evaluation.search import cross_modal
 
-        result = evaluation.zero_shot(model, data, *([template] if template else []), device=device, **options)
+        result = cross_modal.zero_shot(model, data, *([template] if template else []), device=device, **options)
     if json:
         show(result.as_dict(), as_json=True)
         return
@@ -131,9 +131,9 @@ def benchmark(
         options: dict[str, Any] = {"corpus": corpus, "queries": queries, "qrels": qrels, "split": split}
         options |= {"ks": shared.numbers(k, "--k"), "metric": metric, "ties": ties, "max_tokens": max_tokens}
         options |= {"query_prompt": query_prompt, "document_prompt": document_prompt, "run": run, "save": save}
-        from mirepr import evaluation
+        from mirepr.evaluation.search import benchmarks
 
-        results = evaluation.score_benchmark(model, folder, device=device, overwrite=overwrite, **options).as_dict()
+        results = benchmarks.score_benchmark(model, folder, device=device, overwrite=overwrite, **options).as_dict()
     if json:
         show(results, as_json=True)
     else:

@@ -40,5 +40,4 @@ class _FromPixels(nn.Module):
         self.encoder = encoder
 
     def forward(self, pixels: Tensor) -> Tensor:
-        features, whitening = self.encoder.from_pixels(pixels), self.encoder.whitening
-        return features if whitening is None else whitening(features)
+        return self.encoder.embed_pixels(pixels)
