@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import mirepr
 from mirepr.cli.console import Json, in_panel, print_table, show, working
 from mirepr.cli.flags import with_flags_of
 from mirepr.training.tasks.embed.settings import MODELS, EmbedSettings, ProbeSettings
@@ -25,9 +26,8 @@ def embed(
     """Save the features of each image or text, with its label, its name and the model that made them."""
     with working():
         from mirepr.arrays import array_shapes, open_arrays
-        from mirepr.training.tasks.embed import task
 
-        task.embed(encoder, out=out, **_with_weights(settings, weights))
+        mirepr.embed(encoder, out=out, **_with_weights(settings, weights))
         with open_arrays(out.expanduser()) as arrays:
             shapes = {name[2:]: shape for name, (shape, _) in array_shapes(arrays).items() if name.startswith("x_")}
     sizes = {f"{split}_images": rows for split, (rows, _) in shapes.items()}
@@ -43,9 +43,7 @@ def probe(
 ) -> None:
     """Score a model's features by how well the kNN and linear probes predict labels from them."""
     with working():
-        from mirepr.training.tasks.embed import task
-
-        scores = task.probe(encoder, **_with_weights(settings, weights))
+        scores = mirepr.probe(encoder, **_with_weights(settings, weights))
     if not json:
         _show_classes(scores.pop("knn_per_class"), scores.pop("linear_per_class"))
     show(scores, json)

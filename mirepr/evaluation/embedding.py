@@ -1,6 +1,5 @@
 """Running an encoder over images."""
 
-import importlib
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from mirepr.models.encoder import Encoder
 from mirepr.models.modules import evaluating
 from mirepr.models.whitening import Whitening
 
-_PIXELS_PER_BATCH = 2**18
+_PIXELS_PER_BATCH = 2**17
 _ROWS_AT_ONCE = 8192
 # Less work than this takes seconds in float32, which gives the same features on every machine.
 _FLOPS_WORTH_HALVING = 2e12
@@ -27,7 +26,7 @@ def embed_images(
     device, size = encoder.mean.device, encoder.image_size
     dtype = PRECISIONS[choose_precision(precision, device)]
     if batch_size is None:
-        batch_size = max(16, _PIXELS_PER_BATCH * (1 if device.type == "cpu" else 8) // size**2)
+        batch_size = max(16, _PIXELS_PER_BATCH * (1 if device.type == "cpu" else 16) // size**2)
     fitting: dict[str, Any] = {"channels": encoder.in_channels, "preprocessing": encoder.preprocessing}
     features, done = torch.empty(len(images), encoder.num_features, dtype=torch.float32, device="cpu"), 0
     with evaluating(encoder), progress_bar(len(images), "embedding", "images") as bar:
@@ -65,8 +64,3 @@ def scoring_precision(encoder: Encoder, flops: float) -> str:
     """bfloat16 for a long job on hardware that has it. Scores move by far less than their intervals."""
     has_bfloat16 = choose_precision("auto", encoder.mean.device) == "bf16"
     return "bf16" if has_bfloat16 and flops > _FLOPS_WORTH_HALVING else "32"
-
-
-def embed(encoder: Any, images: Any, **options: Any) -> np.ndarray:
-    """Moved to `mirepr.embed`."""
-    return importlib.import_module("mirepr.training.tasks.embed.task").embed(encoder, images, **options)

@@ -110,7 +110,7 @@ class Encoder(nn.Module):
 
     def normalized(self, pixels: Tensor) -> Tensor:
         """Pixels from 0 to 1 as the backbone takes them."""
-        return ((pixels - self.mean) / self.std).to(self.mean.dtype)
+        return (pixels - self.mean).div_(self.std).to(self.mean.dtype)
 
     def set_whitening(self, whitening: Whitening | None) -> None:
         """Make this map the encoder's last step, or with None remove the one that it has."""
