@@ -1,92 +1,119 @@
-"""Reading, augmentation, probes and start-up, each beside a peer in the same run, on the CPU.
+"""Reading images and making their views, each beside a peer in the same run, on the CPU.
 
-python evaluation/pipeline_speed.py --data path/to/an/image/folder
+python evaluation/pipeline_speed.py --photos path/to/photos --small path/to/cifar10
 """
 
 import argparse
-import subprocess
-import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from lightly.transforms import SimCLRTransform
-from lightly.utils.benchmarking.knn import knn_predict
-from reporting import describe_hardware, median_seconds, print_markdown
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from PIL import Image
+from reporting import describe_hardware, print_markdown
+from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
-from torchvision.transforms.functional import pil_to_tensor, to_pil_image
+from torchvision.transforms.functional import pil_to_tensor
 
-from mirepr import create_encoder, embed
 from mirepr.data import BatchAugment, load_images
-from mirepr.evaluation import knn_probe, linear_probe
+from mirepr.data.images.views import ViewBatches
+from mirepr.data.images.workers import default_workers
+from mirepr.messages import silenced
 
 
-def row(task, peer_name, ours, peer, rounds=3):
-    times = median_seconds({"ours": ours, "peer": peer}, rounds=rounds, warm_up=rounds > 1)
-    return [task, f"{times['ours']:.3g}", peer_name, f"{times['peer']:.3g}", f"{times['peer'] / times['ours']:.1f}×"]
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
-def augmentation(images):
-    """On one thread, as lightly's transform runs in each worker. Neither blurs."""
-    pictures, augment = [to_pil_image(x) for x in images], BatchAugment(32)
+def exhaust(batches):
+    for _ in batches:
+        pass
+
+
+def row(task, count, ours, peer_name, peer):
+    return [task, f"{count / ours:,.0f}", peer_name, f"{count / peer:,.0f}", f"{peer / ours:.1f}×"]
+
+
+def write_photos(source, folder, count):
+    """JPEG files of ImageNet's usual size. Grain stands in for the detail that an enlarged photo lacks."""
+    random, images = np.random.default_rng(0), load_images(source).train
+    (folder / "photos").mkdir()
+    for index, picture in enumerate(images.select(random.permutation(len(images))[:count]).pictures()):
+        pixels = np.asarray(picture.resize((500, 375))) + random.integers(-10, 11, (375, 500, 1), np.int16)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / "photos" / f"{index}.jpg", quality=92)
+
+
+def photo_views(folder, count):
+    """Two views at 224 px, with lightly's default crops, colours and blur on both sides."""
+    dataset = ImageFolder(folder, SimCLRTransform(224, normalize=None))
+    loader = DataLoader(dataset, 64, shuffle=True, num_workers=default_workers(), persistent_workers=True)
+    peer = min(seconds(lambda: exhaust(loader)) for _ in range(2))
+
+    def start():
+        augment = BatchAugment(224, min_scale=0.08, color_strength=1.0, blur_probability=0.5)
+        batches = ViewBatches(load_images(folder).train, augment, batch_size=64)
+        exhaust(batches.epoch(0))
+        return batches
+
+    batches = start()
+    times = {
+        "a first epoch, with the check of every file": min(seconds(start) for _ in range(2)),
+        "later epochs": min(seconds(lambda: exhaust(batches.epoch(1))) for _ in range(2)),
+    }
+    with patch("mirepr.data.images.crops.memory_for_images", lambda: 0):
+        batches = start()
+    times["later epochs, if none fit in memory"] = min(seconds(lambda: exhaust(batches.epoch(1))) for _ in range(2))
+    for name, ours in times.items():
+        yield row(f"two 224 px views of JPEG files: {name}", count, ours, "lightly `SimCLRTransform`", peer)
+
+
+def small_images(zips, folder):
+    for path in Path(zips).glob("*.zip"):
+        with zipfile.ZipFile(path) as archive:
+            archive.extractall(folder)
+    loaders = [
+        DataLoader(ImageFolder(folder / name, pil_to_tensor), 256, num_workers=default_workers())
+        for name in ("train", "test")
+    ]
+    count, peer = sum(len(x.dataset) for x in loaders), seconds(lambda: [exhaust(x) for x in loaders])
+    for name, source in (("zips", zips), ("folders", folder)):
+        ours = seconds(lambda source=source: load_images(source).fingerprint())
+        yield row(
+            f"reading {count:,} small files in {name}", count, ours, "torchvision `ImageFolder`, on folders", peer
+        )
+
+    images = load_images(folder / "test").train.select(slice(4096))
     transform = SimCLRTransform(32, cj_strength=0.5, min_scale=0.2, gaussian_blur=0, normalize=None)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    found = row(
-        f"two views of {len(images):,} images, one thread",
-        "lightly `SimCLRTransform`",
-        lambda: [augment(batch.repeat(2, 1, 1, 1)) for batch in images.split(256)],
-        lambda: [transform(picture) for picture in pictures],
+    loader = DataLoader(
+        list(images.pictures()), 256, num_workers=default_workers(), collate_fn=lambda x: len([*map(transform, x)])
     )
-    torch.set_num_threads(threads)
-    return found
-
-
-def probes(train_x, train_y, test_x, test_y):
-    def lightly_knn():
-        bank, labels = F.normalize(torch.from_numpy(train_x)).T.contiguous(), torch.from_numpy(train_y)
-        for batch in F.normalize(torch.from_numpy(test_x)).split(256):
-            knn_predict(batch, bank, labels, int(train_y.max()) + 1)
-
-    def grid_search():
-        model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-        grid = {"logisticregression__C": np.logspace(-4, 2, 7)}
-        GridSearchCV(model, grid, cv=ShuffleSplit(1, test_size=0.2)).fit(train_x, train_y).score(test_x, test_y)
-
-    arrays, size = (train_x, train_y, test_x, test_y), f"{len(train_x):,} × {train_x.shape[1]}"
-    yield row(f"`knn_probe`, {size}", "lightly `knn_predict`", lambda: knn_probe(*arrays), lightly_knn)
-    yield row(f"`linear_probe`, {size}", "`GridSearchCV`", lambda: linear_probe(*arrays), grid_search, 1)
-
-
-def python(*arguments):
-    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    batches = ViewBatches(images, BatchAugment(32), batch_size=256)
+    ours = min(seconds(lambda: exhaust(batches.epoch(0))) for _ in range(3))
+    yield row(
+        "two 32 px views, from memory", len(images), ours, "lightly `SimCLRTransform`", seconds(lambda: exhaust(loader))
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", required=True, help="small images, as train/<class>/ and test/<class>/")
-    root = parser.parse_args().data
-    data = load_images(root)
-
-    def image_folder():
-        return [torch.stack([x for x, _ in ImageFolder(f"{root}/{name}", pil_to_tensor)]) for name in ("train", "test")]
-
-    count = len(data.train) + len(data.test)
-    rows = [row(f"reading {count:,} files", "torchvision `ImageFolder`", lambda: load_images(root), image_folder, 1)]
-    rows.append(augmentation(data.train.images[:2048]))
-    torch.manual_seed(0)
-    encoder = create_encoder("convnet", image_size=data.image_size)
-    arrays = [x for split in (data.train, data.test) for x in (embed(encoder, split), split.labels)]
-    rows += [*probes(*(x[::25].copy() for x in arrays)), *probes(*arrays)]
-    importing_torch = python("-c", "import torch")
-    rows.append(row("importing a loss", "`import torch`", python("-c", "from mirepr import PCCLoss"), importing_torch))
-    rows.append(row("`mirepr --help`", "`import torch`", python("-m", "mirepr", "--help"), importing_torch))
-    print(f"Seconds. {describe_hardware(torch.device('cpu'))}\n")
-    print_markdown(["task", "mirepr", "peer", "its time", "speed"], rows)
+    parser.add_argument("--photos", help="a folder or zip of photos, from which the JPEG files are made")
+    parser.add_argument("--small", help="a folder of zips that hold small images as train/<class>/ and test/<class>/")
+    parser.add_argument("--count", type=int, default=768, help="how many photos to use, as a multiple of 64")
+    args, rows = parser.parse_args(), []
+    with silenced(), tempfile.TemporaryDirectory() as photos, tempfile.TemporaryDirectory() as small:
+        if args.photos:
+            write_photos(args.photos, Path(photos), args.count)
+            rows += photo_views(photos, args.count)
+        if args.small:
+            rows += small_images(args.small, Path(small))
+    print(f"Images per second. {describe_hardware(torch.device('cpu'))}\n")
+    print_markdown(["task", "mirepr", "peer", "its rate", "speed"], rows)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from mirepr.data.images.scale import EIGHT_BIT, PixelScale
 from mirepr.data.images.split import Split as Split
 from mirepr.data.keys import UNLABELLED as UNLABELLED
 from mirepr.data.splits import TEST_SHARE, hold_out
+from mirepr.files import printable
 from mirepr.messages import tell
 
 LARGEST_DEFAULT_SIZE = 224
@@ -120,13 +121,15 @@ class ImageData:
         if self.test is None:
             return
         if (is_copy := np.isin(self.test.digests, self.train.digests)).any():
-            count, example = f"{is_copy.sum():,} of the {len(is_copy):,}", self.test.names[is_copy.argmax()]
-            message = f"{count} test images are copies of training images, which flatters scores. One is {example}"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(
+                f"{is_copy.sum():,} of the {len(is_copy):,} test images are copies of training images, which flatters "
+                f"scores. One is {_called(self.test.names[is_copy.argmax()])}",
+                stacklevel=3,
+            )
         unseen = np.setdiff1d(self.test.labels, [UNLABELLED, *np.unique(self.train.labels)])
         if unseen.size and self.train.is_labelled:
             names = listing([self.classes[label] for label in unseen])
-            warnings.warn(f"only the test split has these classes: {names}", stacklevel=3)
+            warnings.warn(f"only the test split has these classes: {printable(names)}", stacklevel=3)
 
 
 def listing(names: list[str], most: int = 6) -> str:
@@ -138,4 +141,8 @@ def _a_copy(split: Split) -> str:
     digests = split.digests
     distinct, counts = np.unique(digests, return_counts=True)
     first, second = split.names[digests == distinct[counts.argmax()]][:2]
-    return f"{first} and {second}" if isinstance(first, str) else f"rows {first} and {second}"
+    return f"{_called(first)} and {_called(second)}"
+
+
+def _called(name: str | int) -> str:
+    return printable(name) if isinstance(name, str) else f"row {name}"

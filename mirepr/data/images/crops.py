@@ -17,7 +17,7 @@ from mirepr.data.images.workers import Workers, memory_for_images
 
 
 class Decoded:
-    """A store's images, shrunk if their sides are over twice `at_least`. As many are kept as fit in memory."""
+    """A store's images, shrunk if their sides are well over `at_least`. As many are kept as fit in memory."""
 
     def __init__(self, store: Store, at_least: int | None, workers: int | None) -> None:
         self._workers = Workers(partial(_decode_each, store, at_least), workers, runs_user_code=store.runs_user_code)
@@ -46,7 +46,7 @@ def _decode_each(store: Store, at_least: int | None, rows: list[int]) -> dict[in
 
 def _shrunk(image: np.ndarray, at_least: int | None) -> np.ndarray:
     shorter = min(image.shape[1:])
-    if at_least is None or shorter < 2 * at_least:
+    if at_least is None or shorter < 1.5 * at_least:
         return image
     height, width = (round(side * at_least / shorter) for side in image.shape[1:])
     return _resized(as_tensor(image), height, width).numpy()

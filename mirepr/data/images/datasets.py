@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from mirepr.data.images.items import IMAGE_KEYS, LABEL_KEYS, Items, find_key, is_instance
 from mirepr.data.images.parts import Options, Part
-from mirepr.data.images.store import scan
+from mirepr.data.images.scanning import scan
 from mirepr.data.keys import UNLABELLED, is_continuous
 from mirepr.messages import tell
 

@@ -14,7 +14,7 @@ from mirepr.data.images.files import Archive, ImageFile
 from mirepr.data.images.items import Items
 from mirepr.data.images.layouts import Folders, folder_key, read_layout, split_role
 from mirepr.data.images.parts import Options, Part
-from mirepr.data.images.store import scan
+from mirepr.data.images.scanning import scan
 from mirepr.data.keys import UNLABELLED
 from mirepr.messages import tell
 

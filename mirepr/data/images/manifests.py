@@ -12,7 +12,7 @@ from mirepr.data.images.files import ImageFile
 from mirepr.data.images.folders import list_files
 from mirepr.data.images.items import LABEL_KEYS, Items, find_key
 from mirepr.data.images.parts import Options, Part, choose_splits
-from mirepr.data.images.store import scan
+from mirepr.data.images.scanning import scan
 from mirepr.data.keys import UNLABELLED, as_keys, as_labels, as_text
 from mirepr.data.tables.frames import read_frame
 from mirepr.data.tables.joining import match_file_names
@@ -66,7 +66,9 @@ def read_manifest(frame: pd.DataFrame, folder: Path, name: str, options: Options
         masks = [splits == split for split in chosen]
 
     rows = np.flatnonzero(np.any(masks, axis=0))
-    store = scan(Items([images[row] for row in rows], channels_last=options.channels_last), options.workers).store
+    store = scan(
+        Items([images[row] for row in rows.tolist()], channels_last=options.channels_last), options.workers
+    ).store
     files = [image for image in images if isinstance(image, ImageFile)]
     names = as_text(_stripped(frame[column]))[rows] if files else rows
     paths = [Path(str(file) if isinstance(file.container, str) else str(file.container)) for file in files]

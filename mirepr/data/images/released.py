@@ -20,9 +20,10 @@ from mirepr.data.images.folders import list_files
 from mirepr.data.images.items import Items
 from mirepr.data.images.layouts import folder_key
 from mirepr.data.images.scale import EIGHT_BIT, UNIT, PixelScale
+from mirepr.data.images.scanning import scan
 from mirepr.data.images.sources import load_images, official_files
 from mirepr.data.images.split import Split
-from mirepr.data.images.store import Store, scan
+from mirepr.data.images.store import Store
 from mirepr.data.keys import UNLABELLED
 from mirepr.data.splits import TEST_SHARE, hold_out
 from mirepr.messages import silenced
@@ -107,12 +108,12 @@ def _with_every_label(data: ImageData, source: Any) -> ImageData:
     with open_arrays(source) if isinstance(source, Path) else nullcontext(source) as arrays:
         found = find_splits(list(arrays)) if isinstance(arrays, Mapping) else {}
         keys = [found[name].labels for name in ("train", "test", "val") if name in found][:2]
-        given = [as_numpy(arrays[key]) for key in keys if key is not None]
-    if not given or any(labels.size != len(labels) or labels.dtype.kind in "SO" for labels in given):
+        given = {index: as_numpy(arrays[key]) for index, key in enumerate(keys) if key is not None}
+    if not given or any(labels.size != len(labels) or labels.dtype.kind in "SO" for labels in given.values()):
         return data
-    classes = np.unique(np.concatenate(given))
+    classes = np.unique(np.concatenate([labels.ravel() for labels in given.values()]))
     splits = data.splits
-    for index, labels in enumerate(given):
+    for index, labels in given.items():
         splits[index] = replace(splits[index], labels=classes.searchsorted(labels.ravel()))
     return replace(_with_splits(data, splits), classes=[str(name) for name in classes])
 

@@ -30,6 +30,10 @@ class ValueRange(NamedTuple):
     is_uint8: bool = False
     is_float: bool = False
 
+    @property
+    def seems_normalised(self) -> bool:
+        return self.is_float and -_NORMALISED_BOUND < self.low < 0 < self.high < _NORMALISED_BOUND
+
     def lies_within(self, scale: PixelScale) -> bool:
         margin = _OVERSHOOT * (scale.white - scale.black) if self.is_float else 0
         return scale.black - margin <= self.low and self.high <= scale.white + margin
@@ -76,7 +80,7 @@ def choose_scale(found: ValueRange, channels: int, told: PixelScale | None) -> P
     may_stretch = told is None and not found.is_uint8 and found.high > 0
     if found.lies_within(UNIT):
         return _filled_scale(found) if may_stretch and found.high < 1 / 16 else UNIT
-    if channels in (1, 3) and found.is_float and -_NORMALISED_BOUND < found.low < 0 < found.high < _NORMALISED_BOUND:
+    if channels in (1, 3) and found.seems_normalised:
         raise ValueError(
             f"the pixels run from {found.low:.3g} to {found.high:.3g}, so they seem to be normalised already. Give "
             "plain pixels from 0 to 1, or say which values are black and white, as in load_images(data, scale=(-1, 1))"
@@ -90,7 +94,8 @@ def _can_apply(told: PixelScale, found: ValueRange) -> bool:
     """Bytes, and floats from 0 to 1, are plain pixels even for an encoder that was trained on deeper ones."""
     if found.is_uint8:
         return told.black == 0 and found.high <= told.white < 255
-    return not (found.is_float and found.lies_within(UNIT) and told.white - told.black > 2 * _NORMALISED_BOUND)
+    is_prepared = found.is_float and (found.lies_within(UNIT) or found.seems_normalised)
+    return not (is_prepared and told.white - told.black > 2 * _NORMALISED_BOUND)
 
 
 def _filled_scale(found: ValueRange) -> PixelScale:

@@ -24,8 +24,8 @@ from mirepr.data.images.items import Items, is_instance
 from mirepr.data.images.layouts import split_role
 from mirepr.data.images.parts import Options, Part, assemble, choose_splits, rescaled
 from mirepr.data.images.scale import as_scale
+from mirepr.data.images.scanning import scan
 from mirepr.data.images.split import Split
-from mirepr.data.images.store import scan
 from mirepr.files import existing_paths
 
 Source = (

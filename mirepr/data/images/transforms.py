@@ -19,6 +19,12 @@ _TRIAL_IMAGES = 4
 _LEVEL_TRIALS = 24
 # Noise and brightness may take plain pixels this far outside 0 to 1.
 _MARGIN = 0.5
+# Each gives a copy, since a transform may work in place.
+_FORMS: dict[str, Callable[[np.ndarray], Any]] = {
+    "PIL image": as_picture,
+    "float tensor": lambda pixels: as_floats(as_tensor(pixels)).clone(memory_format=torch.contiguous_format),
+    "batch of one": lambda pixels: _FORMS["float tensor"](pixels)[None],
+}
 
 
 class UserTransform:
@@ -37,13 +43,14 @@ class UserTransform:
         with generators_restored():
             samples = [images.store.pixels(row) for row in images.rows[:_TRIAL_IMAGES]]
             seed_generators(0)
-            self._takes_pictures = self._prefers_pictures(samples[0])
+            self._choose_form(samples[0])
             outputs = [self._outputs(sample) for sample in samples]
             self._check_channels(outputs[0][0])
             self._calls = 1 if len(outputs[0]) > 1 else views
             self.views = self._calls * len(outputs[0])
-            is_fixed = len({each[0].shape for each in outputs}) == 1
-            self.size = min(outputs[0][0].shape[1:]) if is_fixed else images.image_size
+            shapes = [each[0].shape[1:] for each in outputs]
+            sets_size = len(set(shapes)) == 1 and shapes != [sample.shape[1:] for sample in samples]
+            self.size = min(shapes[0]) if sets_size else images.image_size
             if len({view.shape for view in outputs[0]}) > 1:
                 tell(f"The transform's views have several sizes, and all are resized to the first's, {self.size} px.")
             if outputs[0][0].dtype != np.uint8:
@@ -61,25 +68,25 @@ class UserTransform:
         squares = [central_squares(as_floats(as_tensor(self._plain(view)))[None], self.size) for view in views]
         return torch.cat([with_channels(square, self._channels) for square in squares]).numpy()
 
-    def _prefers_pictures(self, sample: np.ndarray) -> bool:
-        can_be_picture = len(sample) in (1, 3)
+    def _choose_form(self, sample: np.ndarray) -> None:
+        """Deep pixels would be cut to 8 bits in a PIL image, so for them that comes last."""
+        picture = ["PIL image"] if len(sample) in (1, 3) else []
+        tensors = ["float tensor", "batch of one"]
         errors = []
-        for takes_pictures in (sample.dtype == np.uint8, sample.dtype != np.uint8) if can_be_picture else (False,):
-            self._takes_pictures = takes_pictures
+        for form in picture + tensors if sample.dtype == np.uint8 else tensors + picture:
+            self._as_input = _FORMS[form]
             try:
                 self._outputs(sample)
             except Exception as error:  # the user's own code, which may raise anything
-                errors.append(f"on a {'PIL image' if takes_pictures else 'float tensor'}, {error!r:.200}")
+                errors.append(f"on a {form}, {error!r:.200}")
             else:
-                return takes_pictures
+                return
         raise ValueError(f"the transform must turn one image into an image or a list of them: {'; '.join(errors)}")
 
     def _outputs(self, pixels: np.ndarray) -> list[np.ndarray]:
-        # A tensor of its own, since a transform may work in place.
-        result = self._transform(as_picture(pixels) if self._takes_pictures else as_floats(as_tensor(pixels)).clone())
-        if getattr(result, "ndim", 0) == 4:
-            result = list(result)
-        return [self._as_view(view) for view in (result if isinstance(result, list | tuple) else [result])]
+        result = self._transform(self._as_input(pixels))
+        results = result if isinstance(result, list | tuple) else [result]
+        return [self._as_view(view) for each in results for view in (each if getattr(each, "ndim", 0) == 4 else [each])]
 
     def _as_view(self, view: Any) -> np.ndarray:
         values = picture_values(view) if isinstance(view, Image.Image) else as_numpy(view)

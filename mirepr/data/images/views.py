@@ -25,6 +25,8 @@ _GPU_SHARE = 0.25
 # A job's views should stay in the processor's cache.
 _VALUES_PER_JOB = 2**20
 _IMAGES_PER_JOB = 64
+# Crops start and end at whole pixels, so a smaller image would have too few places for them.
+_SMALLEST_KEPT_SIDE = 64
 
 
 class ViewBatch(NamedTuple):
@@ -65,11 +67,12 @@ class ViewBatches:
         self._dropped: deque[np.ndarray] = deque(maxlen=3)
 
         self._make: Callable[[np.ndarray, int, int], Iterator[Tensor]]
-        if isinstance(transform, BatchAugment):
+        if isinstance(transform, BatchAugment) and type(transform).__call__ is BatchAugment.__call__:
             self.views, self.size = views, transform.size
             self._check_memory()
             # The smallest crop should still have the view's pixels.
-            at_least = None if images.store.is_stacked else math.ceil(self.size / math.sqrt(transform.min_scale))
+            needed = max(_SMALLEST_KEPT_SIDE, math.ceil(self.size / math.sqrt(transform.min_scale)))
+            at_least = None if images.store.is_stacked else needed
             self._decoded = Decoded(images.store, at_least, workers)
             self._workers = Workers(do_crop_job, workers)
             self._make = partial(self._from_stacks if images.store.is_stacked else self._from_crops, transform)

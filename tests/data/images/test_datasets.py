@@ -1,4 +1,7 @@
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -11,6 +14,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from mirepr.data import load_images
+from mirepr.data.images.scanning import ranks_share_reading
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8)
 EXPECTED = torch.from_numpy(PIXELS).permute(0, 3, 1, 2)
@@ -88,7 +92,7 @@ def test_a_random_dataset_reads_the_same_each_time_and_leaves_the_generators_alo
 
 
 def test_a_dataset_that_does_not_fit_is_read_when_needed(monkeypatch):
-    monkeypatch.setattr("mirepr.data.images.store.memory_for_images", lambda: 0)
+    monkeypatch.setattr("mirepr.data.images.scanning.memory_for_images", lambda: 0)
     split = load_images(Made(lambda row: PIXELS[row % 12], 60)).train
     assert split.store.held is None
     assert torch.equal(torch.cat(list(split.batches(8, 7, workers=2))), EXPECTED.repeat(5, 1, 1, 1) / 255)
@@ -172,3 +176,30 @@ def test_a_tables_missing_file_is_named(folder, tmp_path):
     (tmp_path / "table.csv").write_text(f"path,label\n{folder / NAMES[0]},a\nabsent.png,b")
     with pytest.raises(ValueError, match="absent.png"):
         load_images(tmp_path / "table.csv")
+
+
+def test_ranks_each_check_a_part_and_all_learn_the_whole(monkeypatch):
+    monkeypatch.setattr("mirepr.data.images.scanning.memory_for_images", lambda: 0)
+    reads, sent, meeting = ([], []), [None, None], threading.Barrier(2)
+    rank = threading.local()
+
+    def all_gather_object(every, own):
+        sent[rank.own] = own
+        meeting.wait(10)
+        every[:] = sent
+        meeting.wait(10)
+
+    group = {"is_available": lambda: True, "is_initialized": lambda: True, "get_world_size": lambda: 2}
+    group |= {"get_rank": lambda: rank.own, "all_gather_object": all_gather_object}
+    monkeypatch.setattr("mirepr.data.images.scanning.distributed", SimpleNamespace(**group))
+
+    def load(own):
+        rank.own = own
+        with ranks_share_reading():
+            return load_images(Made(lambda row: reads[own].append(row) or (PIXELS[row % 12], row % 2), 64), workers=0)
+
+    with ThreadPoolExecutor(2) as pool:
+        found = [data.fingerprint() for data in pool.map(load, (0, 1))]
+    assert found == [load_images([(PIXELS[row % 12], row % 2) for row in range(64)]).fingerprint()] * 2
+    assert max(reads[0]) == 31
+    assert not set(reads[1]) & set(range(8, 32))

@@ -259,7 +259,7 @@ def test_a_zip_that_cannot_be_read_is_refused_at_once(field, value, message, tmp
 def test_forked_workers_read_a_zip_and_name_a_broken_image(tmp_path, monkeypatch):
     source = write(tmp_path / "source", *(f"{index:03}.png" for index in range(256)))
     (source / "100a.png").write_bytes(b"x")
-    monkeypatch.setattr("mirepr.data.images.store._WORTH_FORKING", 1)
+    monkeypatch.setattr("mirepr.data.images.scanning._WORTH_FORKING", 1)
     with pytest.warns(UserWarning, match="100a.png: it is not an image"):
         data = load_images(shutil.make_archive(tmp_path / "set", "zip", source), workers=2)
     assert data.train.images[:, 0, 0, 0].tolist() == list(range(256))

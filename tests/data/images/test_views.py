@@ -41,7 +41,7 @@ def test_where_an_image_is_stored_does_not_change_its_views(shape, transform, tm
         Image.fromarray(image.permute(1, 2, 0).numpy()).save(tmp_path / f"{index}.png")
     expected = epoch(load_images(pixels).train, transform)
     assert torch.equal(epoch(load_images(tmp_path).train, transform), expected)
-    for module in ("store", "crops"):
+    for module in ("scanning", "crops"):
         monkeypatch.setattr(f"mirepr.data.images.{module}.memory_for_images", lambda: 0)
     for source in (tmp_path, TensorDataset(pixels)):
         assert torch.equal(epoch(load_images(source).train, transform, workers=2), expected)
@@ -102,6 +102,7 @@ def test_deep_bands_keep_their_levels_in_views():
         (v2.Compose([v2.RandomCrop(12), NORMALIZE]), v2.RandomCrop(12)),
         (lambda x: np.asarray(x) / 127.5 - 1, lambda x: x),
         (lambda x: x.float() * 255, lambda x: x),
+        (lambda batch: NORMALIZE(batch.flip(3)), v2.RandomHorizontalFlip(1)),
     ],
 )
 def test_a_transforms_normalisation_is_undone(normalising, plain):
@@ -137,7 +138,7 @@ def test_mistakes_are_named_before_any_batch(side, transform, error, message):
 
 
 def test_no_processes_are_started_where_they_would_run_the_script_again(photo_folder, monkeypatch):
-    monkeypatch.setattr("mirepr.data.images.store._WORTH_FORKING", 1)
+    monkeypatch.setattr("mirepr.data.images.scanning._WORTH_FORKING", 1)
     expected = [epoch(load_images(photo_folder).train, transform, workers=2) for transform in (EVERYTHING, noisy)]
     monkeypatch.setattr("mirepr.data.images.workers._can_fork", lambda: False)
     monkeypatch.delattr("mirepr.data.images.workers.ProcessPoolExecutor")
