@@ -29,7 +29,7 @@ IDEAL_RATIOS = {"data processing": 1, "additivity": 2}
 
 @functools.cache
 def read_images(source: str) -> list[Tensor]:
-    data = load_images(source).with_test_split()
+    data = load_images(source).for_scoring()
     grey = [F.adaptive_avg_pool2d(split.images.float().mean(1), SIDE).flatten(1) for split in (data.train, data.test)]
     return [(images - grey[0].mean()) / grey[0].std() for images in grey]
 

@@ -18,8 +18,8 @@ from results import cached_result, print_markdown
 
 from mirepr import ConcatCritic, NeuralEstimator, SeparableCritic, estimate_mi
 from mirepr.estimation.distributions import correlated_gaussians
-from mirepr.estimation.neural import OBJECTIVES
 from mirepr.evaluation.plots import save_figure
+from mirepr.objectives.registry import ESTIMATOR_NAMES
 
 DIMS, BATCH_SIZE, LEVELS, READINGS_PER_LEVEL = 20, 128, (2, 4, 6, 8, 10), 400
 CRITICS = {"separable": lambda: SeparableCritic(DIMS, hidden=128), "concat": lambda: ConcatCritic(DIMS, hidden=512)}
@@ -81,7 +81,7 @@ def plot(results: dict[str, dict[str, Any]], path: Path) -> None:
 
 
 def main() -> None:
-    methods = [*(name for name in OBJECTIVES if name != "smile"), *ONE_SAMPLE]
+    methods = [*(name for name in ESTIMATOR_NAMES if name != "smile"), *ONE_SAMPLE]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/staircase"))
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)

@@ -29,7 +29,7 @@ def canonical_directions(
     """
     means = [x.mean(0), y.mean(0)]
     axes, variances, rotated = zip(
-        *(_principal_axes(z - m, most) for z, m in zip((x, y), means, strict=True)), strict=True
+        *(principal_axes(z - m, most) for z, m in zip((x, y), means, strict=True)), strict=True
     )
     cross = rotated[0].T @ rotated[1] / len(x)
     for ridge in ridges:
@@ -56,7 +56,7 @@ def gaussian_features(u: Tensor, v: Tensor, correlations: Tensor) -> tuple[Tenso
     )
 
 
-def _principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor, Tensor]:
+def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor, Tensor]:
     """The axes that have any variance, their variances, and the rows along them."""
     if centred.shape[1] > most:
         _, lengths, axes = torch.svd_lowrank(centred, min(most, len(centred)))

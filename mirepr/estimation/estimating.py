@@ -1,154 +1,193 @@
 """`estimate_mi`: from two sets of rows to a number that can be trusted."""
 
-import inspect
 import math
-from functools import partial
+import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from mirepr.arrays import as_codes
-from mirepr.data.tables.paired import agreed_keys, as_table
-from mirepr.data.tables.reading import Table
-from mirepr.estimation import classical, learned
-from mirepr.estimation.crossfit import Fit, cross_fitted
-from mirepr.estimation.hybrid import fit_hybrid
-from mirepr.estimation.neural import ALIASES, OBJECTIVES
+from mirepr.data.keys import as_keys
+from mirepr.data.tables.joining import join, join_all, without_shared_columns
+from mirepr.data.tables.reading import Table, as_table
+from mirepr.estimation import independence, methods, uncertainty
+from mirepr.estimation.observing import Observed, TooFewRows, as_columns, as_row_keys, is_missing, observe
 from mirepr.estimation.result import NATS_PER_UNIT, Finding, MIResult
-from mirepr.estimation.samples import Sample, Variable, as_columns, rows_without_copies
+from mirepr.estimation.samples import Observations
+from mirepr.hardware import choose_device
+from mirepr.messages import silenced, tell
 from mirepr.names import look_up
-from mirepr.objectives import Estimate
-
-_CLASSICAL: dict[str, Any] = {"counting": classical.counting, "gaussian": classical.gaussian, "ksg": classical.ksg}
-METHODS = ("auto", "hybrid", *_CLASSICAL, "kde", "barber-agakov", "cross-entropy", *OBJECTIVES)
-_ALIASES = {**ALIASES, "cca": "gaussian", "knn": "ksg", "ba": "barber-agakov", "ce": "cross-entropy"}
-
-LEAST_ROWS = 50
-# Of more rows than this a random part is used, which still gives a standard error near 0.005.
-MOST_ROWS = 100_000
-# "auto" counts if a new row has at most this chance of being unlike all the others.
-_MOST_UNREPEATED = 0.02
-# In this few columns, neighbours resolve sharp edges that a network blurs, but only well below their ceiling.
-_MOST_KSG_COLUMNS, _KSG_HEADROOM = 3, 2.0
-_STEPS = 1500
 
 
-@torch.inference_mode(False)
 def estimate_mi(
-    x: Any, y: Any, *, method: str = "auto", units: str = "nats", ids: Any = None, seed: int = 0, **options: Any
+    x: Any,
+    y: Any,
+    *,
+    given: Any = None,
+    method: str = "auto",
+    units: str = "nats",
+    ids: Any = None,
+    serial: bool | None = None,
+    copies: bool | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    **options: Any,
 ) -> MIResult:
-    """The mutual information between x and y, whose rows pair up.
+    """Estimate the mutual information between x and y, with a 95% interval and a test of independence.
 
     Args:
-        x: An array, a tensor, a data frame or a file that `read_table` reads: numbers or text.
-        y: The same.
-        method: One of `METHODS`. "auto" counts if the values repeat enough, is "ksg" for up to three columns in
-            all, and is otherwise "hybrid".
+        x: An array, a tensor, a data frame or a file that `read_table` reads. Columns may be numbers, text,
+            dates or pandas' categories.
+        y: The same. Files and data frames are joined to x by a key that they share, and anything else by position.
+        given: A third variable, for the information that x and y share beyond what it tells of them.
+        method: One of those in docs/estimation.md. "auto" chooses by the kind of data.
         units: "nats" or "bits".
-        ids: Rows with equal ids are not independent, so a learned method keeps them in one fold.
+        ids: A value for each row. Rows with equal ids, such as one patient's, are not taken to be independent.
+        serial: Whether the rows are a series in which neighbours depend on each other. The default works it out.
+        copies: Whether equal rows are copies, to be dropped, and not separate draws. The default works it out.
+        seed: The seed of the folds, the networks and the test's shuffles.
+        device: Where networks train: "cpu", "cuda", "mps" or "auto". The other work is always on the CPU.
         options: `steps`, the most that a network trains for; `k` for "ksg"; `readout` and the objective's
             own options, as `NeuralEstimator` takes them.
 
     >>> random = np.random.default_rng(0)
-    >>> x = random.normal(size=(2000, 3))
+    >>> x = random.normal(size=(2000, 2))
     >>> result = estimate_mi(x, np.exp(x[:, 0] + random.normal(size=2000)))
-    >>> abs(result.mi - math.log(2) / 2) < 2 * result.stderr
-    True
+    >>> result.interval[0] < math.log(2) / 2 < result.interval[1], result.p_value
+    (True, 0.001)
     """
-    method, units = look_up(method, METHODS, "method", _ALIASES), look_up(units, NATS_PER_UNIT, "unit")
-    tables = _as_tables(x, y)
-    sides = _paired(*((table.features, table.source) for table in tables))
-    ids = agreed_keys(*tables, "ids") if ids is None else ids
-    groups = None if ids is None else as_codes(ids=(ids, len(sides[0])))[0]
+    settings = Settings.checked(method, units, serial, copies, seed, device, **options)
+    tables, ids = joined_tables(x, y, given, ids)
+    observed = settings.observe([_complete_columns(table) for table in tables], ids)
+    report(observed)
+    name, found = settings.find(observed.data)
+    known = [(table.names, len(side.all_columns)) for table, side in zip(tables, observed.data.variables, strict=False)]
 
-    rows = np.arange(len(sides[0]))
-    if len(rows) > MOST_ROWS:
-        rows = np.random.default_rng(seed).choice(rows, MOST_ROWS, replace=False)
-    variables = [Variable(side[rows], name) for side, name in zip(sides, "xy", strict=True)]
-    if method != "counting" and len(distinct := rows[rows_without_copies(*variables)]) < len(rows):
-        rows, variables = distinct, [Variable(side[distinct], name) for side, name in zip(sides, "xy", strict=True)]
-    independent = len(rows) if groups is None else len(np.unique(groups[rows]))
-    if independent < (2 if method == "counting" else LEAST_ROWS):
-        kind = "distinct ids" if independent < len(rows) else "rows" if len(rows) == len(sides[0]) else "distinct rows"
-        raise ValueError(f"too few rows: an estimate needs {LEAST_ROWS}, and there are {independent} {kind}")
-    views = [variable.encode(side[rows]) for variable, side in zip(variables, sides, strict=True)]
-    sample = Sample(
-        views[0], views[1], None if groups is None or independent == len(rows) else torch.from_numpy(groups[rows])
-    )
+    def pmi(x: Any, y: Any, given: Any) -> np.ndarray:
+        if (given is not None) != (len(tables) == 3):
+            raise ValueError("pmi takes given= if the estimate was conditional, and only then")
+        with silenced():
+            new = joined_tables(x, y, given, None)[0]
+        sides = [_same_columns(table, *each) for table, each in zip(new, known, strict=False)]
+        return np.asarray(found.pmi(*sides), dtype=np.float64)
 
-    if not all(variable.columns for variable in variables):
-        method, found = "constant", Finding(Estimate(0), 0, lambda x, _: np.zeros(len(x.scores)))
-    else:
-        _check_options(method, options)
-        with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            torch.default_generator.manual_seed(seed)
-            if method == "auto":
-                method, found = _run_what_suits(sample, variables[1], seed, options)
-            else:
-                found = _run(method, sample, variables[1], seed, options)
-    if not math.isfinite(found.estimate.mi):
-        raise FloatingPointError(f'{method} diverged on this data; "auto" cannot')
-
-    names = [table.names for table in tables]
-
-    def pmi(x: Any, y: Any) -> np.ndarray:
-        given = zip(_as_tables(x, y), names, strict=True)
-        new = _paired(*((table.features_named(known), table.source) for table, known in given))
-        with torch.no_grad():
-            return np.asarray(found.pmi(*map(Variable.encode, variables, new)), dtype=np.float64)
-
-    mi, ceiling, unit = max(0.0, float(found.estimate.mi)), found.estimate.ceiling, NATS_PER_UNIT[units]
-    is_bound, at_ceiling = found.estimate.is_lower_bound, mi >= ceiling - 1
-    return MIResult(mi / unit, found.stderr / unit, units, method, is_bound, ceiling / unit, at_ceiling, len(rows), pmi)
+    return settings.result(name, found, observed.data, pmi)
 
 
-def _as_tables(x: Any, y: Any) -> tuple[Table, Table]:
-    return as_table(x, "x", categories=True), as_table(y, "y", categories=True)
+@dataclass(frozen=True)
+class Settings:
+    """How to estimate, whether for one pair of variables or for each pair in a table."""
+
+    method: str
+    units: str
+    serial: bool | None
+    copies: bool | None
+    seed: int
+    device: torch.device
+    options: dict[str, Any]
+
+    @classmethod
+    def checked(
+        cls,
+        method: str = "auto",
+        units: str = "nats",
+        serial: bool | None = None,
+        copies: bool | None = None,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> "Settings":
+        method = look_up(method, methods.METHODS, "method", methods.ALIASES)
+        methods.check_options(method, options)
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ValueError(f"seed must be a whole number from 0 up, got {seed!r}")
+        units = look_up(units, NATS_PER_UNIT, "unit")
+        return cls(method, units, serial, copies, seed, choose_device(device), options)
+
+    def observe(self, sides: list[list[np.ndarray]], keys: np.ndarray | None) -> Observed:
+        counts_all = self.method == "counting"
+        copies = False if counts_all and self.copies is None else self.copies
+        least = 2 if counts_all else methods.LEAST_ROWS
+        if len(sides[0][0]) < least:
+            raise TooFewRows(f"too few rows: an estimate needs {least}, and there are {len(sides[0][0])} rows")
+        observed = observe(sides, keys, self.seed, copies=copies, serial=self.serial)
+        data = observed.data
+        if (count := len(data) if data.memory else data.group_count) < least:
+            kind = "distinct ids" if count < len(data) else "distinct rows (copies=False keeps the equal ones)"
+            raise TooFewRows(f"too few rows: an estimate needs {least}, and there are {count} {kind}")
+        return observed
+
+    def find(self, data: Observations) -> tuple[str, Finding]:
+        name, found = methods.run(self.method, data, self.seed, self.device, **self.options)
+        if not math.isfinite(found.estimate.mi):
+            raise FloatingPointError(f'{name} diverged on this data; "auto" cannot')
+        return name, found
+
+    def result(self, name: str, found: Finding, data: Observations, pmi: Any, least_p: float = 0.001) -> MIResult:
+        unit, bounds = NATS_PER_UNIT[self.units], uncertainty.bounded(found, data)
+        low, high = uncertainty.interval(found, data, bounds)
+        return MIResult(
+            mi=bounds.mi / unit,
+            interval=(low / unit, high / unit),
+            stderr=max(high - bounds.mi, bounds.mi - low) / uncertainty.Z / unit,
+            units=self.units,
+            method=name,
+            is_lower_bound=found.estimate.is_lower_bound,
+            ceiling=bounds.ceiling / unit,
+            at_ceiling=bounds.at_ceiling,
+            rows=len(data),
+            _pmi=pmi,
+            _test=lambda: independence.p_value(data, found, self.seed, least_p),
+        )
 
 
-def _paired(*named: tuple[Any, str]) -> list[np.ndarray]:
-    x, y = (as_columns(values, name) for values, name in named)
-    if len(x) != len(y):
-        raise ValueError(f"{named[0][1]} has {len(x)} rows and {named[1][1]} has {len(y)}: they must pair up")
-    return [x, y]
+def joined_tables(x: Any, y: Any, given: Any, ids: Any) -> tuple[list[Table], np.ndarray | None]:
+    """x, y and anything given, row for row and with no column in common, and a key for each row if they have any."""
+    pair = join(as_table(x, "x", categories=True), as_table(y, "y", categories=True))
+    tables, keys = [pair.a, pair.b], pair.ids if ids is None else as_keys(pair.per_pair(ids, "ids"), "ids")
+    if given is not None:
+        tables = join_all(*tables, as_table(given, "given", categories=True))
+        if len(tables[0]) != len(pair.a):
+            raise ValueError(
+                f"given must have a row for each row of x, and it has {len(tables[0]):,} for {len(pair.a):,}"
+            )
+        keys = tables[0].ids if keys is None else keys
+        for index in (0, 1):
+            tables[index] = without_shared_columns(tables[index], tables[2])[0]
+    tables[:2] = without_shared_columns(*tables[:2])
+    return tables, None if keys is None else as_row_keys(keys)
 
 
-def _run_what_suits(sample: Sample, y: Variable, seed: int, options: dict[str, Any]) -> tuple[str, Finding]:
-    if sample.ids is None:  # only folds can keep related rows apart
-        if classical.unrepeated_share(sample) <= _MOST_UNREPEATED:
-            return "counting", classical.counting(sample, seed)
-        if sample.x.scores.shape[1] + sample.y.scores.shape[1] <= _MOST_KSG_COLUMNS:
-            found = classical.ksg(sample, seed)
-            if found.estimate.mi < found.estimate.ceiling - _KSG_HEADROOM:
-                return "ksg", found
-    return "hybrid", _run("hybrid", sample, y, seed, options)
+def report(observed: Observed) -> None:
+    if observed.copies:
+        warnings.warn(
+            f"{observed.copies:,} rows look like copies of others, and were left out. If they are separate draws "
+            "of discrete values, set copies=False",
+            stacklevel=3,
+        )
+    if memory := observed.data.memory:
+        tell(
+            f"neighbouring rows depend on each other, over about {memory:,} rows, so they are kept together in "
+            "blocks. If the rows are only sorted, set serial=False"
+        )
 
 
-def _check_options(method: str, options: dict[str, Any]) -> None:
-    known = {"counting": [], "gaussian": [], "ksg": ["k"], "kde": []}.get(method, ["steps"])
-    if method in OBJECTIVES:
-        known += ["readout", *inspect.signature(OBJECTIVES[method]).parameters]
-    for name in options.keys() - known:
-        raise TypeError(f"{method} has no option {name!r}" + (f"; it takes {', '.join(known)}" if known else ""))
-    if not (isinstance(steps := options.get("steps", 1), int) and steps > 0):
-        raise ValueError(f"steps must be a whole number above 0, got {steps!r}")
+def _complete_columns(table: Table) -> list[np.ndarray]:
+    columns = as_columns(table.features, table.source)
+    for index, column in enumerate(columns):
+        if (gaps := is_missing(column)).any():
+            name = f" ({table.names[index]!r})" if table.names and table.names[index] else ""
+            raise ValueError(
+                f"{table.source} has NaN, infinity or no value in row {gaps.argmax()}, column {index}{name}, "
+                "counting from 0: leave out such rows, or fill them in"
+            )
+    return columns
 
 
-def _run(method: str, sample: Sample, y: Variable, seed: int, options: dict[str, Any]) -> Finding:
-    if method in _CLASSICAL:
-        return _CLASSICAL[method](sample, seed, **options)
-    fit: Fit
-    if method == "kde":
-        fit = learned.fit_kernel_density
-    elif method == "cross-entropy":
-        column, *others = y.columns.values()
-        if others or not column.is_discrete or len(column.levels) > learned.MAX_CLASSES:
-            raise ValueError(f"cross-entropy needs y to be one column of up to {learned.MAX_CLASSES:,} classes")
-        fit = partial(learned.fit_classifier, counts=torch.from_numpy(column.counts), **{"steps": _STEPS, **options})
-    elif method == "barber-agakov" and any(column.is_discrete for column in y.columns.values()):
-        raise ValueError('barber-agakov needs a continuous y; for classes, use "cross-entropy"')
-    else:
-        special = {"hybrid": fit_hybrid, "barber-agakov": learned.fit_regression}
-        fit = partial(special.get(method, partial(learned.fit_critic, method=method)), **{"steps": _STEPS, **options})
-    return cross_fitted(fit, sample, seed)
+def _same_columns(table: Table, names: list[str] | None, width: int) -> list[np.ndarray]:
+    is_named = names is not None and all(names) and table.names is not None and all(table.names)
+    columns = _complete_columns(Table(table.features_named(names) if is_named else table.features, source=table.source))
+    if len(columns) != width:
+        raise ValueError(f"{table.source} must have {width} columns, got shape {table.features.shape}")
+    return columns

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,8 +11,11 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from mirepr.estimation.canonical import below_one, canonical_directions, gaussian_features
-from mirepr.estimation.crossfit import Fitted, train_until_no_gain
-from mirepr.estimation.samples import Sample, Views
+from mirepr.estimation.crossfit import Fitted, Training, cross_fitted
+from mirepr.estimation.gaussian import gaussian
+from mirepr.estimation.result import Finding
+from mirepr.estimation.samples import Observations, Sample, Views
+from mirepr.mlp import mlp
 from mirepr.objectives import Estimate, InfoNCE, readouts
 from mirepr.pairs import Pairs
 from mirepr.pairs.critics import DotCritic
@@ -28,18 +33,47 @@ _EVIDENCE = 2.0
 _LARGEST_TERM = 1e5
 
 
-def fit_hybrid(train: Sample, validation: Sample, *, steps: int) -> Fitted:
-    def on_validation(features: Features) -> float:
-        return float(InfoNCE().loss(_pairs(*features(validation.x, validation.y), validation.ids))) * len(validation)
+def hybrid(data: Observations, seed: int, training: Training) -> Finding:
+    """Held-out rows read low by what the critic has yet to learn, and the rows that it trained on read high.
 
+    The Gaussian formula has no such bias, so it is taken as far as it lies between the two.
+    """
+    found = cross_fitted(partial(_fit, training=training), data, seed)
+    x_width, y_width = (side.numbers().shape[1] for side in data.variables)
+    if len(data) < 2 * (x_width + y_width):
+        return found
+    formula = gaussian(data, seed)
+    # The formula takes the rows to be independent, and chance explains more among fewer.
+    fewer = len(data) / data.independent_rows
+    unbiased = formula.estimate.mi - x_width * y_width * (fewer - 1) / (2 * len(data))
+    if unbiased < 1.5 * formula.stderr * math.sqrt(fewer):
+        return found
+    lift = min(max(0, unbiased - found.estimate.mi), found.overfit + 2 * found.stderr)
+    return found._replace(
+        estimate=replace(found.estimate, mi=min(found.estimate.mi + lift, found.estimate.ceiling)),
+        stderr=max(found.stderr, formula.stderr) if lift else found.stderr,
+        excess=lift / 2,
+        overfit=max(0, found.overfit - lift),
+    )
+
+
+def fit_gaussian_critic(train: Sample, validation: Sample) -> Features:
     views: list[Callable[[Views], Tensor]] = [lambda side: side.scores, lambda side: side.linear]
     if train.x.indicators.numel() or train.y.indicators.numel():
         views.append(lambda side: side.with_indicators)
-    critic = min((_fit_gaussian(train, validation, view) for view in views), key=on_validation)
+    return min((_fit_gaussian(train, validation, view) for view in views), key=partial(_misfit, rows=validation))
+
+
+def _fit(train: Sample, validation: Sample, training: Training) -> Fitted:
+    critic = fit_gaussian_critic(train, validation)
     if max(side.abs().max() for side in critic(train.x, train.y)) < _LARGEST_TERM:
-        extended = _add_network(critic, train, validation, steps)
-        critic = extended if on_validation(extended) + _EVIDENCE < on_validation(critic) else critic
+        extended = _add_network(critic, train, validation, training)
+        critic = extended if _misfit(extended, validation) + _EVIDENCE < _misfit(critic, validation) else critic
     return _calibrated(critic, validation)
+
+
+def _misfit(critic: Features, rows: Sample) -> float:
+    return float(InfoNCE().loss(_pairs(*critic(rows.x, rows.y), rows.ids))) * len(rows)
 
 
 def _pairs(left: Tensor, right: Tensor, ids: Tensor | None) -> Pairs:
@@ -78,10 +112,7 @@ class _Residual(nn.Module):
 
     def __init__(self, x_features: int, y_features: int, hidden: int = 64, out: int = 16) -> None:
         super().__init__()
-        self.towers = nn.ModuleList(
-            nn.Sequential(nn.Linear(n, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, out))
-            for n in (x_features, y_features)
-        )
+        self.towers = nn.ModuleList(mlp(width, hidden, hidden, out) for width in (x_features, y_features))
         self.gain = nn.Parameter(torch.zeros(out))
         self.scale = nn.Parameter(torch.ones(()))
 
@@ -99,12 +130,12 @@ def _network_input(side: Views) -> Tensor:
     return torch.column_stack([side.with_indicators, length]).float()
 
 
-def _add_network(critic: Features, train: Sample, validation: Sample, steps: int) -> Features:
+def _add_network(critic: Features, train: Sample, validation: Sample, training: Training) -> Features:
     def columns(rows: Sample) -> list[Tensor | None]:
         return [_network_input(rows.x), _network_input(rows.y), *(z.float() for z in critic(rows.x, rows.y)), rows.ids]
 
     network = _Residual(*(_network_input(side).shape[1] for side in (validation.x, validation.y)))
-    train_until_no_gain(network, columns, train, validation, steps)
+    training.until_no_gain(network, columns, train, validation)
     return lambda x, y: network.features(_network_input(x), _network_input(y), *critic(x, y))
 
 

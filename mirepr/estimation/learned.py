@@ -1,6 +1,7 @@
 """The other methods that `cross_fitted` runs: a named objective, a likelihood, or a kernel density."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from scipy.stats import gaussian_kde
 from torch import Tensor
 
 from mirepr.estimation.canonical import canonical_directions
-from mirepr.estimation.crossfit import Fitted, mean_of, train_until_no_gain
+from mirepr.estimation.crossfit import BLOCK_ROWS, Fitted, Training, mean_of
 from mirepr.estimation.neural import NeuralEstimator
 from mirepr.estimation.samples import Sample, Views
 from mirepr.objectives import Estimate, readouts
@@ -24,10 +25,10 @@ def _inputs(side: Views) -> Tensor:
     return side.with_indicators.float()
 
 
-def fit_critic(train: Sample, validation: Sample, *, method: str, steps: int, **options: Any) -> Fitted:
+def fit_critic(train: Sample, validation: Sample, *, method: str, training: Training, **options: Any) -> Fitted:
     widths = [_inputs(side).shape[1] for side in (validation.x, validation.y)]
     estimator = NeuralEstimator(method, *widths, critic=SeparableCritic(*widths, hidden=64), **options)
-    train_until_no_gain(_WithIds(estimator), lambda z: [_inputs(z.x), _inputs(z.y), z.ids], train, validation, steps)
+    training.until_no_gain(_WithIds(estimator), lambda z: [_inputs(z.x), _inputs(z.y), z.ids], train, validation)
     pairs = estimator.pmi_pairs(_inputs(validation.x), _inputs(validation.y), validation.ids)
     offset = readouts.calibrated(pairs).mi - float(pairs.joint.mean())
 
@@ -46,21 +47,29 @@ class _WithIds(torch.nn.Module):
         return self.estimator(x, y, ids=ids)
 
 
-def fit_classifier(train: Sample, validation: Sample, *, counts: Tensor, steps: int) -> Fitted:
-    """H(Y) less the cross-entropy of a classifier. `counts` has one for each of y's values."""
-    log_shares = (counts / counts.sum()).log().float()
-    classifier = BarberAgakovLoss(_inputs(validation.x).shape[1], classes=len(counts), hidden=64)
+def fit_label_network(
+    train: Sample, validation: Sample, log_shares: Tensor, training: Training
+) -> Callable[[Views], Tensor]:
+    """A network's log q(class | row) − log p(class), for every class of y."""
+    classifier = BarberAgakovLoss(_inputs(validation.x).shape[1], classes=len(log_shares), hidden=64)
     _start_from(classifier, log_shares)
-    train_until_no_gain(classifier, lambda z: [_inputs(z.x), z.y.codes[:, 0]], train, validation, steps)
+    training.until_no_gain(classifier, lambda z: [_inputs(z.x), z.y.classes], train, validation)
+    return lambda x: classifier.network(_inputs(x)).log_softmax(1) - log_shares
+
+
+def fit_cross_entropy(train: Sample, validation: Sample, *, counts: Tensor, training: Training) -> Fitted:
+    """H(Y) less the cross-entropy of a network. `counts` has one for each of y's classes."""
+    network = fit_label_network(train, validation, (counts / counts.sum()).log().float(), training)
 
     def pmi(x: Views, y: Views) -> Tensor:
-        labels = y.codes[:, 0]
-        return (classifier.log_q(_inputs(x), labels.clamp_min(0)) - log_shares[labels]) * (labels >= 0)
+        blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(y.classes), BLOCK_ROWS)]
+        scores = [network(x.select(rows)).gather(1, y.classes[rows, None].clamp_min(0)) for rows in blocks]
+        return torch.cat(scores)[:, 0] * (y.classes >= 0)
 
     return mean_of(pmi, is_lower_bound=True)
 
 
-def fit_regression(train: Sample, validation: Sample, *, steps: int) -> Fitted:
+def fit_regression(train: Sample, validation: Sample, *, training: Training) -> Fitted:
     """Barber and Agakov's bound with a Gaussian q(y | x), taking H(Y) to be that of a Gaussian.
 
     That is exact for one continuous column, whose normal scores are Gaussian. For more it can read high.
@@ -69,7 +78,7 @@ def fit_regression(train: Sample, validation: Sample, *, steps: int) -> Fitted:
     width = whitened.weights.shape[1]
     regression = BarberAgakovLoss(_inputs(validation.x).shape[1], dims=width, hidden=64)
     _start_from(regression, torch.zeros(2 * width))
-    train_until_no_gain(regression, lambda z: [_inputs(z.x), whitened(z.y.scores).float()], train, validation, steps)
+    training.until_no_gain(regression, lambda z: [_inputs(z.x), whitened(z.y.scores).float()], train, validation)
 
     def pmi(x: Views, y: Views) -> Tensor:
         target = whitened(y.scores).float()

@@ -1,190 +1,175 @@
-"""Samples as the estimators take them: free of scale, of constant columns and of copied rows."""
+"""Samples as the estimators take them: free of scale, of constant columns, and of the columns' names and order."""
 
-import math
-from dataclasses import dataclass
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
-from mirepr.arrays import as_numpy
+from mirepr.estimation.columns import Column, codes_of_rows
 
-MAX_COLUMNS = 20_000
-# A column with this few values is discrete, even if they are not whole numbers.
-FEW_VALUES = 20
+# New rows of a variable, as an array for each column.
+Values = Sequence[np.ndarray]
+
 _MAX_INDICATORS = 1024
-# In robust SDs. The linear view keeps a Gaussian's tails as they are, and tames heavier ones.
-_LINEAR_LIMIT = 8.0
-
-
-def as_columns(values: Any, name: str) -> np.ndarray:
-    """Rows of finite numbers, or of text."""
-    array = as_numpy(values)
-    if array.ndim == 0 or array.size == 0:
-        raise ValueError(f"{name} must have shape (rows,) or (rows, columns), got {array.shape}")
-    array = array.reshape(len(array), -1)
-    if array.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"{name} has {array.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}: embed it first")
-    if array.dtype.kind == "O":
-        array = np.where(np.equal(array, None), np.nan, array)  # type: ignore[call-overload]
-        is_missing, array = array != array, np.array(array.tolist())
-    elif array.dtype.kind not in "buifUS":
-        raise ValueError(f"{name} must hold real numbers or text, got {array.dtype}")
-    else:
-        is_missing = np.zeros_like(array, bool)
-    if (is_missing := is_missing | (array.dtype.kind == "f" and ~np.isfinite(array))).any():
-        row, column = np.argwhere(is_missing)[0]
-        raise ValueError(f"{name} has NaN, infinity or no value in row {row}, column {column} (from 0)")
-    return array.astype(str) if array.dtype.kind == "S" else array
-
-
-class _Column:
-    def __init__(self, values: np.ndarray) -> None:
-        try:  # a column of numbers becomes text in an array that has text elsewhere
-            self.is_text, values = False, values.astype(np.float64)
-        except ValueError:
-            self.is_text = True
-        self.levels, self.codes, self.counts = np.unique(values, return_inverse=True, return_counts=True)
-        self.is_whole = self.is_text or not (self.levels % 1).any()
-        self.is_discrete = self.is_whole or len(self.levels) <= FEW_VALUES
-        self.level_scores = ndtri((self.counts.cumsum() - self.counts / 2) / len(values))
-        if not self.is_text:
-            self.centre = np.median(values)
-            distances = np.abs(values - self.centre)
-            self.scale = np.median(distances[distances > 0]) / ndtri(0.75) if distances.any() else 1.0
-
-    def code(self, values: np.ndarray) -> np.ndarray:
-        """The index of each value's level, or −1 for a new one."""
-        values = values.astype(str if self.is_text else np.float64)
-        found = self.levels.searchsorted(values).clip(max=len(self.levels) - 1)
-        return np.where(self.levels[found] == values, found, -1)
-
-    def score(self, values: np.ndarray) -> np.ndarray:
-        """The standard normal value of the same rank."""
-        if self.is_text:
-            return np.append(self.level_scores, 0)[self.code(values)]
-        return np.interp(values.astype(np.float64), self.levels, self.level_scores)
-
-    def linear(self, values: np.ndarray) -> np.ndarray:
-        if self.is_text:
-            return self.score(values)
-        return ((values.astype(np.float64) - self.centre) / self.scale).clip(-_LINEAR_LIMIT, _LINEAR_LIMIT)
+# A value of a continuous column is a point mass if this share of the rows have it.
+_POINT_MASS = 0.05
 
 
 class Views(NamedTuple):
-    """Rows of one variable, in each of the forms that an estimator may want."""
+    """Rows of one variable, in each of the forms that a learned method may want."""
 
     scores: Tensor  # normal scores, which no increasing map of a column changes
     linear: Tensor  # centred and scaled
-    indicators: Tensor  # one-hot, for the columns that may be categories
-    codes: Tensor  # of each column's value
+    indicators: Tensor  # true or false, for each value that may be a category
+    classes: Tensor  # equal where whole rows are, and −1 for a new row
 
     def select(self, rows: np.ndarray | slice) -> "Views":
         return Views(*(view[rows] for view in self))
 
     @property
     def with_indicators(self) -> Tensor:
-        return torch.cat([self.scores, self.indicators], dim=1)
+        return torch.cat([self.scores, 2 * self.indicators.double()], dim=1)
 
 
 class Variable:
     """What one side's own values say about how to encode it. It knows nothing of the other side."""
 
-    def __init__(self, values: np.ndarray, name: str) -> None:
-        self.name, self.rows = name, len(values)
-        self.all_columns = [_Column(column) for column in values.T]
-        self.columns = {index: column for index, column in enumerate(self.all_columns) if len(column.levels) > 1}
-        categories = {
-            index: len(column.levels)
-            for index, column in self.columns.items()
-            if column.is_discrete and 2 < len(column.levels) <= len(values) / 4
-        }
-        self._categories = categories if sum(categories.values()) <= _MAX_INDICATORS else {}
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.all_columns = list(columns)
+        self._used = [index for index, column in enumerate(columns) if len(column.levels) > 1]
+        if len(self._used) > 1:
+            self._used.sort(key=lambda index: columns[index].signature)
+        self.columns = [columns[index] for index in self._used]
+
+    def __len__(self) -> int:
+        return len(self.all_columns[0])
+
+    def select(self, rows: np.ndarray) -> "Variable":
+        return Variable([Column(values) for values in self.values(rows)])
+
+    def values(self, rows: np.ndarray) -> Values:
+        return [column.levels[column.codes[rows]] for column in self.all_columns]
+
+    def used(self, values: Values) -> list[np.ndarray]:
+        """Of new values, those that belong to each of `columns`."""
+        return [values[index] for index in self._used]
 
     @cached_property
-    def row_codes(self) -> np.ndarray:
-        """Equal where whole rows are."""
-        return codes_of_rows([column.codes for column in self.all_columns])
+    def classes(self) -> np.ndarray:
+        """For each row, a number from 0 up that is equal where whole rows are."""
+        columns = self.columns or self.all_columns
+        return columns[0].codes if len(columns) == 1 else codes_of_rows([column.codes for column in columns])
 
-    def encode(self, values: np.ndarray) -> Views:
-        if values.shape[1] != len(self.all_columns):
-            raise ValueError(f"{self.name} must have {len(self.all_columns)} columns, got shape {values.shape}")
+    @cached_property
+    def class_counts(self) -> np.ndarray:
+        return self.columns[0].counts if len(self.columns) == 1 else np.bincount(self.classes)
 
-        def stacked(parts: list[np.ndarray]) -> Tensor:
-            return torch.from_numpy(np.column_stack([np.empty((len(values), 0), np.int64), *parts]))
+    def classes_of(self, values: Values | None) -> np.ndarray:
+        """The class of each new row, or −1 if no row was like it."""
+        if values is None:
+            return self.classes
+        codes = [np.r_[column.codes, column.code(x)] for column, x in zip(self.all_columns, values, strict=True)]
+        cells = codes_of_rows(codes)
+        class_of_cell = np.full(cells.max() + 1, -1)
+        class_of_cell[cells[: len(self)]] = self.classes
+        return class_of_cell[cells[len(self) :]]
 
-        given = [(column, values[:, index]) for index, column in self.columns.items()]
-        indicators = [self.columns[i].code(values[:, i])[:, None] == np.arange(n) for i, n in self._categories.items()]
-        return Views(
-            stacked([column.score(x) for column, x in given]).double(),
-            stacked([column.linear(x) for column, x in given]).double(),
-            stacked(indicators).double() * 2,
-            stacked([column.code(x) for column, x in given]),
-        )
+    def scores(self, values: Values | None = None) -> np.ndarray:
+        """The normal scores of new rows, or of the variable's own."""
+        return np.column_stack([column.scores(x) for column, x in self._with(values)])
+
+    def numbers(self, values: Values | None = None) -> np.ndarray:
+        """For linear methods: the normal scores, and indicators if there are categories, which have no order."""
+        if any(column.is_category and len(column.levels) > 2 for column in self.columns):
+            return self.encode(values).with_indicators.numpy()
+        return self.scores(values)
+
+    def encode(self, values: Values | None = None) -> Views:
+        """New rows, or the variable's own."""
+        given = self._with(values)
+        indicators = [np.empty((len(self if values is None else values[0]), 0), bool)]
+        for index, levels in self.indicated.items():
+            column, x = given[index]
+            indicators.append((column.codes if x is None else column.code(x))[:, None] == levels)
+        linear = np.column_stack([column.linear(x) for column, x in given])
+        return Views(*map(torch.tensor, (self.scores(values), linear, np.hstack(indicators), self.classes_of(values))))
+
+    @cached_property
+    def indicated(self) -> dict[int, np.ndarray]:
+        """By the index of a column, its levels that get an indicator: categories, discrete values and point masses."""
+        found, partitions, room = {}, set(), _MAX_INDICATORS
+        # Categories come first, since nothing else describes them.
+        for index, column in sorted(enumerate(self.columns), key=lambda x: (not x[1].is_category, len(x[1].levels))):
+            is_wanted = column.is_category or (column.is_discrete and len(column.levels) <= len(column) / 4)
+            levels = np.flatnonzero(column.counts >= (2 if is_wanted else max(5, _POINT_MASS * len(column))))
+            if len(column.levels) == 2 or not len(levels) or (len(levels) > room and not column.is_category):
+                continue
+            # Categories that are written as several numbers each divide the rows alike in every column.
+            if (partition := zlib.crc32(pd.factorize(column.codes)[0].data)) not in partitions:
+                partitions.add(partition)
+                found[index] = levels[np.argsort(-column.counts[levels], kind="stable")[:room]]
+                room -= len(found[index])
+        return found
+
+    def _with(self, values: Values | None) -> list[tuple[Column, np.ndarray | None]]:
+        given = [None] * len(self.columns) if values is None else self.used(values)
+        return list(zip(self.columns, given, strict=True))
 
 
-def codes_of_rows(columns: list[np.ndarray]) -> np.ndarray:
-    """From columns of integers, one integer per row that is equal where the rows are."""
-    rows = np.column_stack(columns) + 1  # a new value's code is −1
-    sizes = (rows.max(0) + 1).tolist()
-    if math.prod(sizes) <= 2 * len(rows):  # few enough cells to count, which is far quicker than sorting
-        cells = np.ravel_multi_index(tuple(rows.T), sizes)
-        return (np.bincount(cells) > 0).cumsum()[cells] - 1
-    rows = np.ascontiguousarray(rows)
-    return np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0], return_inverse=True)[1]
+@dataclass(frozen=True)
+class Observations:
+    """The variables of one question, row for row."""
 
+    x: Variable
+    y: Variable
+    given: Variable | None = None
+    groups: np.ndarray | None = None  # from 0 up; rows of one group are not independent
+    # Where the groups are blocks of a series: the number of rows over which its dependence fades.
+    memory: int = 0
 
-def rows_without_copies(x: Variable, y: Variable) -> np.ndarray:
-    """Every row, but only one of those that cannot be equal by chance.
+    def __len__(self) -> int:
+        return len(self.x)
 
-    A copy on both sides of a split lets a critic recognise it. Discrete or rounded data repeats by itself, and
-    its repeats are evidence. So equal rows are copies if they agree in too many columns, or share a continuous
-    value that no other row has, and which rounding does not explain.
-    """
-    if any(len(column.levels) == x.rows for column in (*x.all_columns, *y.all_columns)):
-        return np.arange(x.rows)
-    kinds = codes_of_rows([x.row_codes, y.row_codes])
-    if not FEW_VALUES < len(repeats := np.bincount(kinds)) < x.rows:
-        return np.arange(x.rows)
-    first = np.unique(kinds, return_index=True)[1]
-    columns, random = [*x.columns.values(), *y.columns.values()], np.random.default_rng(0)
-    order, multipliers = random.permutation(x.rows), random.integers(2**63, size=len(columns))
-    hashes = sum(column.codes * multiplier for column, multiplier in zip(columns, multipliers, strict=True))
-    is_private, log_chance = np.zeros(len(first), bool), np.zeros(len(first))
-    for column, multiplier in zip(columns, multipliers, strict=True):
-        counts, rest = column.counts[column.codes[first]], hashes - column.codes * multiplier
-        if not (column.is_discrete or _repeats_by_rounding(column.codes[order], rest[order])):
-            is_private |= counts == repeats
-        log_chance += np.log(counts / x.rows)
-    is_copied = is_private | (log_chance < np.log(1e-15))
-    # Where most repeats are copies, so are those whose rounded values some other row happens to share.
-    is_copy = is_copied[kinds] | (is_copied[repeats > 1].mean() > 0.5)
-    is_copy[first] = False
-    return np.flatnonzero(~is_copy)
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.x, self.y] if self.given is None else [self.x, self.y, self.given]
 
+    @property
+    def group_count(self) -> int:
+        return len(self) if self.groups is None else int(self.groups.max()) + 1
 
-def _repeats_by_rounding(codes: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether rows that tie in a column agree in the `rest` no more than rows with neighbouring values do."""
-    counts, ordered = np.bincount(codes), rest[codes.argsort(kind="stable")]
-    ends = counts.cumsum()
-    one, twin = ordered[ends - counts], ordered[ends - 1]
-    like_below, like_above, like_twin = one[1:-1] == one[:-2], one[1:-1] == one[2:], (one == twin)[1:-1]
-    # A sign test. Inside a run of equal neighbours, both readings would agree.
-    signs = (like_twin.astype(int) - like_below)[(counts[1:-1] > 1) & ~like_above]
-    return bool(like_below.any() and signs.sum() <= 3 * np.sqrt(np.count_nonzero(signs)))
+    @property
+    def independent_rows(self) -> float:
+        """About how many independent rows these are worth, at the least."""
+        return len(self) / self.memory if self.memory else self.group_count
+
+    def select(self, rows: np.ndarray) -> "Observations":
+        groups = None if self.groups is None else pd.factorize(self.groups[rows])[0]
+        given = None if self.given is None else self.given.select(rows)
+        return replace(self, x=self.x.select(rows), y=self.y.select(rows), given=given, groups=groups)
 
 
 @dataclass(frozen=True)
 class Sample:
+    """Encoded rows, for the learned methods."""
+
     x: Views
     y: Views
-    ids: Tensor | None  # rows with equal ids are not independent
+    ids: Tensor | None  # rows with equal ids are not each other's negatives
 
     def __len__(self) -> int:
         return len(self.x.scores)
 
     def select(self, rows: np.ndarray | slice) -> "Sample":
         return Sample(self.x.select(rows), self.y.select(rows), None if self.ids is None else self.ids[rows])
+
+
+def stream(seed: int, purpose: str) -> np.random.Generator:
+    """Random numbers for one purpose. A caller may have drawn the data from `default_rng(seed)`, so these differ."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()),)))

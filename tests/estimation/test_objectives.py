@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -7,7 +8,8 @@ from torch import exp, log, sigmoid
 
 from mirepr import DotCritic, NeuralEstimator, SeparableCritic
 from mirepr.estimation.distributions import correlated_gaussians
-from mirepr.estimation.neural import OBJECTIVES, READOUTS
+from mirepr.estimation.neural import READOUTS
+from mirepr.objectives.registry import ESTIMATOR_NAMES
 
 
 def by_the_papers(method, f, log_a, settings):
@@ -80,7 +82,7 @@ def test_mine_divides_its_gradient_by_a_moving_average():
     torch.testing.assert_close(*(torch.autograd.grad(x, batches) for x in (estimator(*batches[1]), surrogate)))
 
 
-@pytest.mark.parametrize("method", OBJECTIVES)
+@pytest.mark.parametrize("method", ESTIMATOR_NAMES)
 def test_every_objective_learns_a_gaussians_information(method):
     known = correlated_gaussians(2, 0.5)
     x, y = map(torch.from_numpy, known.sample(300 * 64 + 1500))
@@ -105,3 +107,18 @@ def test_every_read_out_of_the_true_pmi_gives_the_truth(readout):
     right = torch.cat([y, torch.ones_like(y), -0.36 / 1.28 * y**2], dim=1)
     estimator = NeuralEstimator("js", 3, 3, critic=DotCritic(), readout=readout)
     assert estimator.estimate(left, right).mi == pytest.approx(-math.log(0.8), abs=0.035)
+
+
+@pytest.mark.parametrize("method", ESTIMATOR_NAMES)
+def test_autocast_changes_nothing(method, device):
+    x, y = torch.randn(2, 16, 4, device=device).bfloat16()
+    plain = NeuralEstimator(method, 4, 4).to(device)
+
+    def results(estimator, x, y):
+        loss = estimator(x, y)
+        return [loss, estimator.estimate(x, y).mi, estimator.estimate(x, y, readout="dv").mi, estimator.pmi(x, y)]
+
+    with torch.autocast(x.device.type, torch.bfloat16):
+        mixed = results(copy.deepcopy(plain), x, y)
+    torch.testing.assert_close(mixed, results(plain, x.float(), y.float()))
+    mixed[0].backward()
