@@ -8,10 +8,10 @@ import torch
 from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
 from torch import nn
 
-from mirepr.models.convnet import CONVNET, ConvNet
+from mirepr.models.convnet import CONVNET, QUICKNET, ConvNet, QuickNet
 from mirepr.models.momentnet import MOMENTNET, MomentNet
 
-OWN_MODELS: dict[str, Any] = {CONVNET: ConvNet, MOMENTNET: MomentNet}
+OWN_MODELS: dict[str, Any] = {QUICKNET: QuickNet, CONVNET: ConvNet, MOMENTNET: MomentNet}
 
 _WEIGHT_LOCATIONS = ("url", "file", "hf_hub_id", "hf_hub_filename", "source")
 

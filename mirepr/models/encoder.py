@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from mirepr.data.images.preprocessing import Preprocessing
 from mirepr.models.backbones import build_backbone, first_line, read_hub_config, timm_name
+from mirepr.models.convnet import QUICKNET
 from mirepr.models.modules import evaluating, weights_fingerprint
 from mirepr.models.storage import find_file, holds_model, load_module, read_recipe, save_module
 from mirepr.models.weights import load_weights
@@ -58,7 +60,8 @@ class Encoder(nn.Module):
             by_channel = values if len(values) == self.in_channels else values.mean().repeat(self.in_channels)
             self.register_buffer(name, by_channel[:, None, None].to(weight))
         width, projection_dim = self._measure_width(), recipe["projection_dim"]
-        self.head = projection_head(width, projection_dim).to(weight) if projection_dim else nn.Identity()
+        make_head = backbone.projection_head if self.name == QUICKNET else partial(projection_head, width)
+        self.head = make_head(projection_dim).to(weight) if projection_dim else nn.Identity()
         self.num_features: int = projection_dim or width
         self.set_whitening(Whitening(self.num_features) if recipe.get("whitened") else None)
 

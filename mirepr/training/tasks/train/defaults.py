@@ -1,12 +1,21 @@
-"""The recipe: what `train` chooses for each setting that the user left open."""
+"""The recipe: what `train` chooses for each setting that the user left open. docs/choosing.md gives the reasons."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from mirepr.models.convnet import CONVNET, QUICKNET
 from mirepr.training.tasks.train.settings import TrainSettings
 
 # The learning rate at a batch of 128, its power of the batch size, and the weight decay.
-_OPTIMIZERS = {"adamw": (2e-3, 0, 0.05), "muon": (2e-2, 0, 0.05), "sgd": (0.06, 1, 5e-4)}
+_OPTIMIZERS = {"adamw": (2e-3, 0, 0.05), "muon": (2.5e-2, 0, 0.05), "sgd": (0.06, 1, 5e-4)}
+_FINE_TUNING_SHARE = 0.1  # of those rates
+
+# Work is counted in images that quicknet sees at its smallest: four views of 16 px.
+_SMALLEST_SIDE, _LARGEST_CPU_SIDE, _PIXELS_PER_WORK = 32, 64, 4 * 16**2
+_WORK_PER_CORE_MINUTE, _FLOAT32_SPEED, _CORES_PER_GPU = 50_000, 0.4, 60
+_MOST_DEFAULT_WORK, _MOST_DEFAULT_EPOCHS = 600_000, 200
+_WORK_FOR_LARGE_BATCHES, _WORK_FOR_WIDE_NETS = 200_000, 800_000
 
 
 @dataclass(frozen=True)
@@ -32,25 +41,83 @@ class Facts:
 
 def choose_defaults(settings: TrainSettings, facts: Facts) -> dict[str, Any]:
     """A value for each setting. `train` takes those that the user did not give, and merges the dicts."""
-    batch_size = min(settings.batch_size or 128, facts.images)
-    optimizer = (settings.optimizer or ("adamw" if facts.starts_from_weights else "muon")).lower()
-    if optimizer not in _OPTIMIZERS and settings.lr is None:
-        raise ValueError(f"the {optimizer} optimizer has no default learning rate here, so it needs lr")
-    lr, power, weight_decay = _OPTIMIZERS.get(optimizer, (0.0, 0, 0.0))
+    work = _work(settings, facts)
+    chosen = _encoder_and_views(settings, facts, work)
+    is_long = work >= _WORK_FOR_LARGE_BATCHES
+    batch_size = min(settings.batch_size or (128 if is_long else 64), facts.images)
+    pixels_per_image = chosen["views"] * chosen["view_size"] ** 2
     return {
-        "encoder": "resnet18" if settings.pretrained or facts.device != "cpu" else "convnet",
-        "image_size": facts.image_size,
-        "views": 2,
-        "view_size": facts.image_size,
-        "min_scale": 0.2,
+        **chosen,
+        "min_scale": 0.15,
         "color_strength": 0.5,
         "flip": not facts.is_text,
-        "temperature": 0.2,
+        "temperature": 0.13,
         "projection_dim": 128,
         "batch_size": batch_size,
-        "optimizer": optimizer,
-        "lr": lr * (batch_size / 128) ** power,
-        "weight_decay": weight_decay,
-        "warmup": 0.05,
-        "epochs": 10,
+        **_optimizer(settings, facts, batch_size),
+        **_length(work * _PIXELS_PER_WORK / pixels_per_image, facts.images, batch_size),
     }
+
+
+def _work(settings: TrainSettings, facts: Facts) -> float:
+    """What the budget allows or, with no budget, what the data deserves."""
+    is_cpu = facts.device == "cpu"
+    if settings.minutes:
+        # Small steps gain less and less from each further core.
+        cores = min(facts.threads, 2 * math.sqrt(facts.threads)) if is_cpu else _CORES_PER_GPU
+        speed = _FLOAT32_SPEED if facts.precision == "32" else 1
+        return settings.minutes * cores * speed * _WORK_PER_CORE_MINUTE
+    if settings.epochs:
+        return settings.epochs * facts.images
+    if settings.steps:
+        return settings.steps * (settings.batch_size or 64)
+    pixels = facts.images * min(facts.image_size, _LARGEST_CPU_SIDE) ** 2
+    return min(1.6 * pixels**0.7, _MOST_DEFAULT_WORK) * (1 if is_cpu else _CORES_PER_GPU / 2)
+
+
+def _encoder_and_views(settings: TrainSettings, facts: Facts, work: float) -> dict[str, Any]:
+    suits_resnet = settings.pretrained or (facts.device != "cpu" and facts.image_size > _LARGEST_CPU_SIDE)
+    encoder = settings.encoder or ("resnet18" if suits_resnet else QUICKNET)
+    chosen: dict[str, Any] = {"encoder": encoder, "image_size": facts.image_size}
+    if encoder == QUICKNET and not facts.starts_from_weights:
+        side = settings.image_size or _SMALLEST_SIDE
+        chosen |= {"image_size": side, "encoder_options": _quicknet_options(settings, side, work)}
+    # Several small views teach more than two large ones, but other models may take one size only.
+    if encoder in (QUICKNET, CONVNET):
+        views, view_size = 4, max(chosen["image_size"] // 2, min(chosen["image_size"], 16))
+    else:
+        views, view_size = 2, chosen["image_size"]
+    return {**chosen, "views": settings.views or views, "view_size": settings.view_size or view_size}
+
+
+def _quicknet_options(settings: TrainSettings, side: int, work: float) -> dict[str, Any]:
+    if settings.encoder_options.keys() & {"channels", "strides"}:
+        return {}
+    width = 96 if work >= _WORK_FOR_WIDE_NETS else 64
+    halvings = max(0, int(math.log2(side / _SMALLEST_SIDE)))
+    return {
+        "channels": [32] * halvings + [width, width, 2 * width, 2 * width, 4 * width],
+        "strides": [2] * halvings + [2, 1, 2, 1, 1],
+    }
+
+
+def _optimizer(settings: TrainSettings, facts: Facts, batch_size: int) -> dict[str, Any]:
+    name = (settings.optimizer or ("adamw" if facts.starts_from_weights else "muon")).lower()
+    if name not in _OPTIMIZERS and settings.lr is None:
+        raise ValueError(f"the {name} optimizer has no default learning rate here, so it needs lr")
+    lr, power, weight_decay = _OPTIMIZERS.get(name, (0.0, 0, 0.0))
+    return {
+        "optimizer": name,
+        "lr": lr * (batch_size / 128) ** power * (_FINE_TUNING_SHARE if facts.starts_from_weights else 1),
+        "weight_decay": weight_decay,
+        "optimizer_options": {"momentum": 0.9} if name == "muon" else {},
+        "warmup": 0.05,
+    }
+
+
+def _length(images_seen: float, images: int, batch_size: int) -> dict[str, int]:
+    """Whole epochs, unless even one would take far too long."""
+    steps, steps_per_epoch = images_seen / batch_size, images // batch_size
+    if images > _MOST_DEFAULT_WORK and steps < steps_per_epoch:
+        return {"steps": math.ceil(steps)}
+    return {"epochs": min(math.ceil(steps / steps_per_epoch), _MOST_DEFAULT_EPOCHS)}
