@@ -1,5 +1,7 @@
 from .estimation.estimating import estimate_mi as estimate_mi
 from .estimation.neural import NeuralEstimator as NeuralEstimator
+from .evaluation.search.from_files import retrieve as retrieve
+from .evaluation.search.photos import search as search
 from .losses import BilinearCritic as BilinearCritic
 from .losses import ConcatCritic as ConcatCritic
 from .losses import DotCritic as DotCritic

@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,12 +65,14 @@ def write_json(path: Path, content: Any) -> None:
         file.write(json_text(content, indent=2).encode() + b"\n")
 
 
-def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+def write_csv(path: Path, rows: list[dict[str, Any]], columns: Iterable[str] = ()) -> None:
+    """`columns` come first, and give a file with no rows its header."""
+
     def as_text(cell: Any) -> Any:
         """A spreadsheet would run an id such as "=1+1" as a formula."""
         return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\t\r]|-(?!\d+$)", cell) else cell
 
-    text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
+    text, names = io.StringIO(), list(dict.fromkeys(chain(columns, *rows)))
     csv.writer(text).writerows([map(as_text, names), *([as_text(row.get(name)) for name in names] for row in rows)])
     with atomic_write(path) as file:
         file.write(text.getvalue().encode())

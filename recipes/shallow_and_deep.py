@@ -78,7 +78,7 @@ TASKS = {"shallow": Shallow, "deep": Deep}
 @functools.cache
 def read_data(source: str, validation: float | None) -> ImageData:
     data = load_images(source)
-    return data.with_validation_split(validation) if validation else data.with_test_split()
+    return data.for_scoring(validation) if validation else data.for_scoring()
 
 
 def accuracy(

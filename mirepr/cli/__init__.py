@@ -10,7 +10,9 @@ from mirepr.cli.estimate import estimate
 from mirepr.cli.evaluate import embed, probe
 from mirepr.cli.export import export
 from mirepr.cli.paired import align, audit
-from mirepr.cli.retrieve import retrieve
+from mirepr.cli.retrieve import compare_retrieval, retrieve
+from mirepr.cli.scoring import benchmark, score, zero_shot
+from mirepr.cli.search import search
 from mirepr.cli.train import compare, train
 
 app = typer.Typer(
@@ -19,8 +21,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, compare, embed, probe, export, disentangle, align, retrieve, audit, estimate):
-    app.command()(command)
+_COMMANDS = {
+    "Train an encoder, score it and hand it over": (train, compare, embed, probe, export),
+    "Search, and score retrieval": (search, retrieve, score, zero_shot, benchmark, compare_retrieval),
+    "Paired data, factors and mutual information": (align, audit, disentangle, estimate),
+}
+for heading, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=heading)(command)
 
 
 def main() -> None:

@@ -1,3 +1,4 @@
+from .captions import read_captions as read_captions
 from .factored import FactoredImages as FactoredImages
 from .factored import load_factored as load_factored
 from .images.augment import BatchAugment as BatchAugment

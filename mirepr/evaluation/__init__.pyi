@@ -8,5 +8,14 @@ from .disentanglement.plots import plot_selectivity as plot_selectivity
 from .probes.knn import knn_probe as knn_probe
 from .probes.linear import linear_probe as linear_probe
 from .probes.rank import effective_rank as effective_rank
+from .search.benchmarks import score_benchmark as score_benchmark
+from .search.comparison import compare_retrieval as compare_retrieval
+from .search.cross_modal import score_captions as score_captions
+from .search.cross_modal import zero_shot as zero_shot
+from .search.duplicates import find_duplicates as find_duplicates
+from .search.hubness import hubness_bias as hubness_bias
 from .search.index import Index as Index
+from .search.results import RetrievalResult as RetrievalResult
 from .search.retrieving import retrieval as retrieval
+from .search.trec_runs import score_run as score_run
+from .search.trec_runs import write_run as write_run

@@ -9,6 +9,7 @@ import torch
 
 from mirepr.data.images.augment import BatchAugment
 from mirepr.data.images.collection import ImageData
+from mirepr.data.images.scanning import ranks_share_reading
 from mirepr.data.images.sources import load_images
 from mirepr.hardware import choose_precision
 from mirepr.models.lookup import expected_input, is_saved_encoder
@@ -42,7 +43,9 @@ def plan_run(settings: TrainSettings, run: Run, processes: Processes) -> Plan:
     if earlier and earlier.format_version == 1:
         return Plan(*as_first_released(settings, image_size))
 
-    images = load_images(settings.data, image_size=image_size, scale=expected.pixel_scale, workers=settings.workers)
+    with ranks_share_reading():
+        reading = {"scale": expected.pixel_scale, "label": settings.label, "workers": settings.workers}
+        images = load_images(settings.data, image_size=image_size, **reading)
     images = images.for_scoring(settings.validation)
     if settings.supervised and not images.train.is_labelled:
         raise ValueError("supervised training needs labelled images, such as a folder for each class")

@@ -34,6 +34,9 @@ class ImageTrainingSettings(TaskSettings):
             is_stored=False,
         ),
     ] = field(default=None, kw_only=False)
+    label: Annotated[
+        str | None, About("The column of a table or data set that holds the labels.", when_none="one named like label")
+    ] = None
 
     minutes: Annotated[
         float | None,

@@ -75,6 +75,7 @@ def train_as_planned(
                 module.notes["starting_scores"] = _starting_scores(encoder.to(processes.device), images, settings)
 
         def finish() -> dict[str, Any]:
+            batches.close()  # so that its workers leave the cores and the memory to the probes
             scores = _save_and_score(encoder.to(processes.device), images, settings, run)
             draw_views(images.train, batches, run.folder / "views.png")
             return {**scores, **module.notes.get("starting_scores", {}), "steps": module.total_steps}
