@@ -1,59 +1,47 @@
 """Crops of large images, which are decoded once where they fit in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import tee
-from typing import NamedTuple
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mirepr.data.images.augment import BatchAugment
+from mirepr.data.images.filling import shared_array
 from mirepr.data.images.preprocessing import as_tensor
-from mirepr.data.images.store import Store
-from mirepr.data.images.workers import Workers, memory_for_images
+from mirepr.data.images.split import Split
+from mirepr.data.images.workers import memory_for_images
 
 
 class Decoded:
-    """A store's images, shrunk if their sides are well over `at_least`. As many are kept as fit in memory."""
+    """Some images, shrunk if their sides are well over `at_least`. As many as fit are kept, for all the workers."""
 
-    def __init__(self, store: Store, at_least: int | None, workers: int | None) -> None:
-        self._workers = Workers(partial(_decode_each, store, at_least), workers, runs_user_code=store.runs_user_code)
-        self._kept: dict[int, np.ndarray] = {}
-        self._room = memory_for_images()
+    def __init__(self, images: Split, at_least: int | None) -> None:
+        self._store, self._rows, self._at_least = images.store, images.rows, at_least
+        shapes = images.shapes
+        shorter = shapes.min(1, keepdims=True)
+        is_shrunk = shorter >= 1.5 * (at_least or np.inf)
+        self._shapes = np.where(is_shrunk, np.round(shapes * (at_least or 1) / shorter), shapes).astype(np.int64)
 
-    def map(self, jobs: Iterable[np.ndarray], ahead: int = 0) -> Iterator[list[np.ndarray]]:
-        """The images at each job's rows."""
-        jobs, again = tee(jobs)
-        missing = ([row for row in rows.tolist() if row not in self._kept] for rows in again)
-        for rows, read in zip(jobs, self._workers.map(missing, ahead), strict=True):
-            for row, image in read.items():
-                if row not in self._kept and image.nbytes <= self._room:
-                    self._kept[row] = image
-                    self._room -= image.nbytes
-            yield [read[row] if row in read else self._kept[row] for row in rows.tolist()]
+        dtype = images.store.pixel_type
+        is_worth_keeping = is_shrunk[:, 0] | (images.store.held is None)
+        sizes = images.channels * self._shapes.prod(1) * is_worth_keeping
+        sizes[sizes.cumsum() * dtype.itemsize > memory_for_images()] = 0
+        self._starts = np.append(0, sizes.cumsum())
+        self._kept = shared_array((self._starts[-1],), dtype)
+        self._is_kept = shared_array((len(images),), np.dtype(bool))
 
-    def close(self) -> None:
-        self._workers.close()
-
-
-def _decode_each(store: Store, at_least: int | None, rows: list[int]) -> dict[int, np.ndarray]:
-    with store.isolated():
-        return {row: _shrunk(store.pixels(row, at_least), at_least) for row in rows}
-
-
-def _shrunk(image: np.ndarray, at_least: int | None) -> np.ndarray:
-    shorter = min(image.shape[1:])
-    if at_least is None or shorter < 1.5 * at_least:
-        return image
-    height, width = (round(side * at_least / shorter) for side in image.shape[1:])
-    return _resized(as_tensor(image), height, width).numpy()
-
-
-def _resized(image: Tensor, height: int, width: int) -> Tensor:
-    return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+    def __getitem__(self, row: int) -> Tensor:
+        """Of shape (bands, height, width). It must not be written to."""
+        height, width = self._shapes[row].tolist()
+        place = self._kept[self._starts[row] : self._starts[row + 1]]
+        if not self._is_kept[row]:
+            image = as_tensor(self._store.pixels(self._rows[row], self._at_least))
+            image = image if image.shape[1:] == (height, width) else _resized(image, height, width)
+            if not len(place):
+                return image
+            place.reshape(height, width, -1)[:] = image.permute(1, 2, 0).numpy()
+            self._is_kept[row] = True
+        return torch.from_numpy(place.reshape(height, width, -1).transpose(2, 0, 1))
 
 
 def box_shares(augment: BatchAugment, draws: Tensor, shapes: np.ndarray) -> np.ndarray:
@@ -63,27 +51,19 @@ def box_shares(augment: BatchAugment, draws: Tensor, shapes: np.ndarray) -> np.n
     return (spans / sides.repeat_interleave(2, dim=1)).view(len(draws), -1, 4).numpy()
 
 
-class CropJob(NamedTuple):
-    """A few images. The boxes, the draws and `out` each have a row for each view, and a column for each image."""
+def crop_into(out: Tensor, images: list[Tensor], boxes: np.ndarray) -> Tensor:
+    """One view of each image. Its box is rounded to whole pixels."""
+    size = out.shape[-1]
+    for image, (top, height, left, width), crop in zip(images, boxes.tolist(), out, strict=True):
+        region = image[:, _span(top, height, image.shape[1]), _span(left, width, image.shape[2])]
+        resized = _resized(region, size, size)
+        flips = [axis for axis, extent in ((1, height), (2, width)) if extent < 0]
+        crop.copy_(resized.flip(flips) if flips else resized)
+    return out
 
-    images: list[np.ndarray]
-    boxes: np.ndarray
-    draws: Tensor
-    finish: Callable[..., Tensor] | None  # the steps after the crop, if they are to be done here
-    out: Tensor
 
-
-def do_crop_job(job: CropJob) -> None:
-    """Boxes are rounded to whole pixels."""
-    size, images = job.out.shape[-1], [as_tensor(image) for image in job.images]
-    for boxes, draws, out in zip(job.boxes, job.draws, job.out, strict=True):
-        crops = out if job.finish is None else torch.empty(out.shape)
-        for image, (top, height, left, width), crop in zip(images, boxes.tolist(), crops, strict=True):
-            region = image[:, _span(top, height, image.shape[1]), _span(left, width, image.shape[2])]
-            resized, flips = _resized(region, size, size), [axis for axis, x in ((1, height), (2, width)) if x < 0]
-            crop.copy_(resized.flip(flips) if flips else resized)
-        if job.finish is not None:
-            job.finish(crops, draws, out=out)
+def _resized(image: Tensor, height: int, width: int) -> Tensor:
+    return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
 
 
 def _span(start: float, extent: float, length: int) -> slice:

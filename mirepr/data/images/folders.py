@@ -71,7 +71,8 @@ def find_images(root: Path) -> list[ImageFile]:
         [f"{count:,} {x or 'with no suffix'}" for x, count in Counter(map(_suffix, skipped)).most_common()]
     )
     if not images:
-        raise ValueError(f"{root} holds no images that Pillow reads" + f" (its files are {counts})" * bool(skipped))
+        advice = f" (its files are {counts}). If one of those holds the data, give its own path" if skipped else ""
+        raise ValueError(f"{root} holds no images that Pillow reads{advice}")
     unread = [name for name in skipped if _suffix(name) not in _DOCUMENTS]
     if len(unread) > len(images) and len({*map(_stem, unread)} - {_stem(file.name) for file in images}) > len(images):
         raise ValueError(

@@ -29,7 +29,8 @@ class Place(NamedTuple):
 
 def split_role(name: str) -> str | None:
     """The role of "training_set", "Test" or "val2017": one of train, test, val and unlabelled."""
-    return next((role for role, pattern in _SPLIT_NAMES.items() if pattern.search(folder_key(name))), None)
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return next((role for role, pattern in _SPLIT_NAMES.items() if pattern.search(plain)), None)
 
 
 def folder_key(name: str) -> str:

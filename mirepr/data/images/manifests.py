@@ -11,6 +11,7 @@ from mirepr.data.images.decoding import image_suffixes
 from mirepr.data.images.files import ImageFile
 from mirepr.data.images.folders import list_files
 from mirepr.data.images.items import LABEL_KEYS, Items, find_key
+from mirepr.data.images.layouts import folder_key, split_role
 from mirepr.data.images.parts import Options, Part, choose_splits
 from mirepr.data.images.scanning import scan
 from mirepr.data.keys import UNLABELLED, as_keys, as_labels, as_text
@@ -52,16 +53,16 @@ def read_manifest(frame: pd.DataFrame, folder: Path, name: str, options: Options
     column, images = _find_images(frame, folder, name)
     split_column = find_key(list(frame.columns), _SPLIT_KEYS)
     label_column = _label_column(frame, [column, split_column], name, options.label)
-    used = {"images": column, "labels": label_column, "splits": split_column}
+    splits = None if split_column is None else _splits(frame[split_column])
+    used = {"images": column, "labels": label_column, "splits": None if splits is None else split_column}
     tell(f"{name}: {', '.join(f'{what} from the column {key}' for what, key in used.items() if key is not None)}.")
 
-    labels = None if label_column is None else _stripped(frame[label_column])
+    labels = None if label_column is None else _in_one_case(_stripped(frame[label_column]))
     is_known = (
         np.zeros(len(frame), bool) if labels is None else as_labels(labels, str(label_column)).codes != UNLABELLED
     )
     masks = [np.ones(len(frame), bool)]
-    if split_column is not None:
-        splits = np.char.lower(as_keys(_stripped(frame[split_column]), str(split_column)).text().astype(str))
+    if splits is not None:
         chosen = choose_splits({str(split): bool(is_known[splits == split].any()) for split in np.unique(splits)})
         masks = [splits == split for split in chosen]
 
@@ -83,6 +84,21 @@ def _names_an_image(cells: Iterable[Any]) -> bool:
 
 def _stripped(column: pd.Series) -> np.ndarray:
     return np.array([cell.strip() if isinstance(cell, str) else cell for cell in column], dtype=object)
+
+
+def _splits(column: pd.Series) -> np.ndarray | None:
+    """Each row's split, or None if the column holds something else, such as the numbers of folds."""
+    keys = as_keys(_stripped(column), str(column.name), allow_missing=True)
+    roles = [split_role(name) or name for name in keys.names]
+    return np.array([*roles, "rows with none"])[keys.codes] if "train" in roles else None
+
+
+def _in_one_case(labels: np.ndarray) -> np.ndarray:
+    """Classes match in any letter case, as folders do. Single letters do not, since they may be what is shown."""
+    spellings: dict[str, str] = {}
+    is_word = [isinstance(label, str) and len(label) > 1 for label in labels]
+    labels[is_word] = [spellings.setdefault(folder_key(label), label) for label in labels[is_word]]
+    return labels
 
 
 def _find_images(frame: pd.DataFrame, folder: Path, name: str) -> tuple[Any, Sequence[Any]]:

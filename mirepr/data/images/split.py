@@ -101,10 +101,9 @@ class Split:
             return torch.from_numpy(np.require(store.to_pixels(raw), requirements=["C", "W"]))
 
         shape = (len(self), self.channels, *(store.shapes[0] if is_whole else (side, side)))
-        dtype = np.dtype(np.uint8 if store.is_8_bit else np.float32)
-        if np.prod(shape, dtype=float) * dtype.itemsize > total_memory():
+        if np.prod(shape, dtype=float) * store.pixel_type.itemsize > total_memory():
             raise MemoryError(f"these {len(self):,} images do not fit in memory together: read them with .batches")
-        pixels = np.empty(shape, dtype)
+        pixels = np.empty(shape, store.pixel_type)
         each = self._each(np.asarray) if is_whole else self._each(partial(fit_square, side=side), 2 * side)
         for row, image in enumerate(each):
             pixels[row] = image

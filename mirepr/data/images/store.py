@@ -71,6 +71,10 @@ class Store:
         return self.are_mostly_bytes or fits_a_byte(self.values, self.scale, self.channels)
 
     @property
+    def pixel_type(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.is_8_bit else np.float32)
+
+    @property
     def runs_user_code(self) -> bool:
         return self.held is None and self.items is not None and self.items.runs_user_code
 

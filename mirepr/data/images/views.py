@@ -1,11 +1,9 @@
 """An epoch's batches of views. They depend on the seed and the epoch alone, so a run can resume exactly."""
 
 import math
-import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +11,18 @@ import torch
 from torch import Tensor
 
 from mirepr.data.images.augment import BatchAugment
-from mirepr.data.images.crops import CropJob, Decoded, box_shares, do_crop_job
+from mirepr.data.images.crops import Decoded, box_shares, crop_into
+from mirepr.data.images.filling import BatchFiller
 from mirepr.data.images.preprocessing import as_floats, as_tensor
 from mirepr.data.images.split import Split
 from mirepr.data.images.store import Store
 from mirepr.data.images.transforms import UserTransform
-from mirepr.data.images.workers import Workers, derived_seed, generators_restored, total_memory
+from mirepr.data.images.workers import derived_seed, generators_restored, total_memory
 
 # Images stay on a GPU if they take no more than this share of its memory.
 _GPU_SHARE = 0.25
-# A job's views should stay in the processor's cache.
-_VALUES_PER_JOB = 2**20
-_IMAGES_PER_JOB = 64
+# For fewer images, starting processes takes longer than it saves.
+_WORTH_FORKING = 128
 # Crops start and end at whole pixels, so a smaller image would have too few places for them.
 _SMALLEST_KEPT_SIDE = 64
 
@@ -64,26 +62,28 @@ class ViewBatches:
             raise ValueError("the images are 1 × 1 pixels, so there is nothing in them to crop or to learn from")
         self._own = slice(*(self.batch_size * each // rank_count for each in (rank, rank + 1)))
         self._on_device: Tensor | None = None
-        self._dropped: deque[np.ndarray] = deque(maxlen=3)
 
         self._make: Callable[[np.ndarray, int, int], Iterator[Tensor]]
-        if isinstance(transform, BatchAugment) and type(transform).__call__ is BatchAugment.__call__:
-            self.views, self.size = views, transform.size
-            self._check_memory()
-            # The smallest crop should still have the view's pixels.
-            needed = max(_SMALLEST_KEPT_SIDE, math.ceil(self.size / math.sqrt(transform.min_scale)))
-            at_least = None if images.store.is_stacked else needed
-            self._decoded = Decoded(images.store, at_least, workers)
-            self._workers = Workers(do_crop_job, workers)
-            self._make = partial(self._from_stacks if images.store.is_stacked else self._from_crops, transform)
-        else:
+        store, is_on_cpu = images.store, self.device.type == "cpu"
+        # A subclass with a call of its own is run as any other callable is.
+        if not isinstance(transform, BatchAugment) or type(transform).__call__ is not BatchAugment.__call__:
             user = UserTransform(transform, images, views)
-            self.views, self.size = user.views, user.size
-            self._check_memory()
-            work = partial(_transform_each, images.store, user, getattr(transform, "at_least", None))
-            self._decoded = Decoded(images.store, None, 0)
-            self._workers = Workers(work, workers, runs_user_code=True)
-            self._make = self._from_callable
+            self.views, self.size, self._make = user.views, user.size, self._from_callable
+            fill = partial(_fill_transformed, images, user, getattr(transform, "at_least", None))
+            shape, dtype = self._checked_shape(), np.dtype(np.float32)
+        elif store.is_stacked:
+            self.views, self.size, self._make = views, transform.size, partial(self._from_stacks, transform)
+            fill = partial(_fill_whole, store, Decoded(images, None))
+            shape, dtype = (1, *self._checked_shape()[1:3], *store.shapes[0]), store.pixel_type
+        else:
+            self.views, self.size, self._make = views, transform.size, partial(self._from_crops, transform)
+            # The smallest crop should still have the view's pixels.
+            at_least = max(_SMALLEST_KEPT_SIDE, math.ceil(self.size / math.sqrt(transform.min_scale)))
+            fill = partial(_fill_cropped, store, Decoded(images, at_least), transform if is_on_cpu else None)
+            shape, dtype = self._checked_shape(), np.dtype(np.float32) if is_on_cpu else store.pixel_type
+        runs_user_code = store.runs_user_code or fill.func is _fill_transformed
+        is_many = len(images) >= _WORTH_FORKING
+        self._filler = BatchFiller(fill, shape, dtype, workers, is_python_bound=is_many, runs_user_code=runs_user_code)
 
     def __len__(self) -> int:
         return len(self.images) // self.batch_size
@@ -97,16 +97,16 @@ class ViewBatches:
 
     def close(self) -> None:
         """End the workers. They start again if another epoch is read."""
-        self._decoded.close()
-        self._workers.close()
+        self._filler.close()
 
-    def _check_memory(self) -> None:
-        count = self.views * (self._own.stop - self._own.start)
-        if (size := 4 * count * self.images.channels * self.size**2) > total_memory() / 4:
+    def _checked_shape(self) -> tuple[int, ...]:
+        shape = (self.views, self._own.stop - self._own.start, self.images.channels, self.size, self.size)
+        if (size := 4 * math.prod(shape)) > total_memory() / 4:
             raise MemoryError(
-                f"a batch of {count:,} views at {self.size:,} px would take {size / 1e9:,.0f} GB: "
+                f"a batch of {shape[0] * shape[1]:,} views at {self.size:,} px would take {size / 1e9:,.0f} GB: "
                 "lower the views, their size or the batch size"
             )
+        return shape
 
     def _draws(self, augment: BatchAugment, epoch: int, start: int, device: torch.device) -> Iterator[Tensor]:
         """Of shape (views, own rows, draws). Every rank draws for the whole batch, so their number does not matter."""
@@ -115,77 +115,75 @@ class ViewBatches:
         every = (torch.rand(shape, generator=generator, device=device)[:, self._own] for _ in range(len(self)))
         return islice(every, start, None)
 
-    def _jobs(self, count: int) -> list[slice]:
-        step = min(_IMAGES_PER_JOB, max(1, _VALUES_PER_JOB // (self.images.channels * self.size**2)))
-        return [slice(start, start + step) for start in range(0, count, step)]
+    def _filled(self, inputs: Iterable[tuple[np.ndarray, ...]]) -> Iterator[Tensor]:
+        # A CPU has no time to spare while it trains, so only for a GPU are batches made ahead.
+        batches = self._filler.batches(inputs, runs_ahead=self.device.type != "cpu")
+        return (batch.flatten(0, 1).to(self.device) for batch in batches)
 
     def _from_stacks(self, augment: BatchAugment, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
         """Small images of one shape are cropped a batch at a time, on the device."""
-        draws = self._draws(augment, epoch, start, self.device)
-        for stack, drawn in zip(self._stacks(self.images.rows[batches]), draws, strict=True):
-            yield augment(stack.to(self.device).repeat(self.views, 1, 1, 1), drawn.flatten(0, 1))
+        for stack, draws in zip(self._stacks(batches), self._draws(augment, epoch, start, self.device), strict=True):
+            yield augment(stack.repeat(self.views, 1, 1, 1), draws.flatten(0, 1))
 
     def _stacks(self, batches: np.ndarray) -> Iterable[Tensor]:
-        store = self.images.store
-        if store.held is None:
-            return (torch.from_numpy(np.stack(images)) for images in self._decoded.map(batches))
-        held, is_cuda = store.held, self.device.type == "cuda"
+        store, held = self.images.store, self.images.store.held
+        if held is None:
+            return self._filled((rows[None],) for rows in batches)
+        batches, is_cuda = self.images.rows[batches], self.device.type == "cuda"
         if is_cuda and store.is_8_bit and held.nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(self.device)[1]:
             if self._on_device is None:
                 self._on_device = as_tensor(store.to_pixels(held)).to(self.device)
             return (self._on_device[rows] for rows in torch.as_tensor(batches, device=self.device))
-        return (torch.from_numpy(store.to_pixels(held[rows])) for rows in batches)
+        return (torch.from_numpy(store.to_pixels(held[rows])).to(self.device) for rows in batches)
 
     def _from_crops(self, augment: BatchAugment, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
-        """Other images are cropped one by one, in threads. On a GPU, the other steps then take a batch at a time."""
-        batches, parts, cpu = self.images.rows[batches], self._jobs(batches.shape[1]), torch.device("cpu")
-        white = 255 if self.images.store.is_8_bit else 1
-        images = self._decoded.map((rows[part] for rows in batches for part in parts), len(parts))
-        under_way: deque[tuple[Tensor, Tensor]] = deque()
-
-        def jobs() -> Iterator[CropJob]:
-            for rows, draws in zip(batches, self._draws(augment, epoch, start, cpu), strict=True):
-                boxes = box_shares(augment, draws, self.images.store.shapes[rows])
-                views = self._empty_views((*draws.shape[:2], self.images.channels, self.size, self.size))
-                under_way.append((views, draws))
-                for part in parts:
-                    finish = partial(augment.finish, white=white) if self.device == cpu else None
-                    yield CropJob(next(images), boxes[:, part], draws[:, part], finish, views[:, part])
-
-        # A CPU has no time to spare while it trains, so only for a GPU is a whole batch made ahead.
-        done = self._workers.map(jobs(), 0 if self.device == cpu else len(parts))
-        for _ in batches:
-            for _ in parts:
-                next(done)
-            views, draws = (each.flatten(0, 1).to(self.device) for each in under_way.popleft())
-            yield views if self.device == cpu else augment.finish(views, draws, white)
-
-    def _empty_views(self, shape: tuple[int, ...]) -> Tensor:
-        """Fresh memory takes as long to touch as the views take to make, so a batch that was dropped is used again."""
-        holds_bytes = self.device.type != "cpu" and self.images.store.is_8_bit
-        memory = self._dropped.pop() if self._dropped else np.empty(shape, np.uint8 if holds_bytes else np.float32)
-        lent = memory.view()
-        weakref.finalize(lent, self._dropped.append, memory)
-        return torch.from_numpy(lent)
+        """Other images are cropped one by one, by the workers. On a GPU, the other steps take a batch at a time."""
+        store = self.images.store
+        for_workers, for_device = tee(self._draws(augment, epoch, start, torch.device("cpu")))
+        inputs = (
+            (rows[None], box_shares(augment, draws, store.shapes[self.images.rows[rows]]), draws.numpy())
+            for rows, draws in zip(batches, for_workers, strict=True)
+        )
+        for views, draws in zip(self._filled(inputs), for_device, strict=True):
+            is_finished = self.device.type == "cpu"
+            yield views if is_finished else augment.finish(views, draws.flatten(0, 1).to(self.device), _white(store))
 
     def _from_callable(self, batches: np.ndarray, epoch: int, start: int) -> Iterator[Tensor]:
-        parts, stored = self._jobs(batches.shape[1]), self.images.rows
-        jobs = (
-            [(stored[row], derived_seed(self.seed, epoch, row)) for row in rows[part]]
-            for rows in batches
-            for part in parts
+        return self._filled(
+            (rows[None], np.array([[derived_seed(self.seed, epoch, x) for x in rows]])) for rows in batches
         )
-        made = self._workers.map(jobs, len(parts))
-        for _ in batches:
-            views = [as_floats(torch.from_numpy(next(made)).to(self.device)) for _ in parts]
-            yield torch.cat(views, dim=1).flatten(0, 1)
 
 
-def _transform_each(
-    store: Store, transform: UserTransform, at_least: int | None, job: list[tuple[int, int]]
-) -> np.ndarray:
+def _white(store: Store) -> int:
+    return 255 if store.is_8_bit else 1
+
+
+def _fill_whole(store: Store, decoded: Decoded, out: Tensor, rows: np.ndarray) -> None:
+    with store.isolated():
+        for place, row in zip(out[0], rows[0], strict=True):
+            place.copy_(decoded[row])
+
+
+def _fill_cropped(
+    store: Store,
+    decoded: Decoded,
+    finisher: BatchAugment | None,
+    out: Tensor,
+    rows: np.ndarray,
+    boxes: np.ndarray,
+    draws: np.ndarray,
+) -> None:
+    with store.isolated():
+        images = [decoded[row] for row in rows[0]]
+    for view, place in enumerate(out):
+        crops = crop_into(place if finisher is None else torch.empty_like(place), images, boxes[view])
+        if finisher is not None:
+            finisher.finish(crops, torch.from_numpy(draws[view]), _white(store), out=place)
+
+
+def _fill_transformed(
+    images: Split, transform: UserTransform, at_least: int | None, out: Tensor, rows: np.ndarray, seeds: np.ndarray
+) -> None:
     with generators_restored():
-        views = [transform(store.pixels(row, at_least), seed) for row, seed in job]
-    if len({each.dtype for each in views}) > 1:
-        views = [as_floats(torch.from_numpy(each)).numpy() for each in views]
-    return np.stack(views, axis=1)
+        for column, (row, seed) in enumerate(zip(images.rows[rows[0]], seeds[0].tolist(), strict=True)):
+            out[:, column] = as_floats(torch.from_numpy(transform(images.store.pixels(row, at_least), seed)))

@@ -1,4 +1,4 @@
-"""Work on images that runs ahead of its reader, with no shared memory and no need for a main guard."""
+"""Work on images that runs ahead of its reader, with no need for a main guard."""
 
 import multiprocessing
 import os
@@ -10,7 +10,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -68,7 +68,7 @@ class Workers:
         self._work = work
         self._pool: Executor | None = None
         self._forks = can_fork and (is_python_bound or runs_user_code)
-        self._count = 0 if runs_user_code and not can_fork else default_workers() if count is None else count
+        self.count = 0 if runs_user_code and not can_fork else default_workers() if count is None else count
 
     def __enter__(self) -> Self:
         return self
@@ -83,14 +83,14 @@ class Workers:
 
     def map(self, jobs: Iterable[Any], ahead: int = 0) -> Iterator[Any]:
         """Each job's result, in order. At least `ahead` jobs are under way while the caller uses one."""
-        if self._count == 0:
+        if self.count == 0:
             yield from map(self._work, jobs)
             return
         pool, waiting = self._started(), deque[Future[Any]]()
         try:
             for job in jobs:
                 waiting.append(pool.submit(_do_adopted_work if self._forks else self._work, job))
-                if len(waiting) > max(ahead, 2 * self._count):
+                if len(waiting) > max(ahead, 2 * self.count):
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()
@@ -99,16 +99,15 @@ class Workers:
                 "a process that reads images was killed, often for lack of memory: lower workers"
             ) from error
         finally:
-            for future in waiting:
-                future.cancel()
+            wait([future for future in waiting if not future.cancel()])  # they may write to the caller's memory
 
     def _started(self) -> Executor:
         if self._pool is None:
             if self._forks:
                 context = multiprocessing.get_context("fork")
-                self._pool = ProcessPoolExecutor(self._count, context, _adopt, (self._work, os.getpid()))
+                self._pool = ProcessPoolExecutor(self.count, context, _adopt, (self._work, os.getpid()))
             else:
-                self._pool = _serial_threads(self._count)
+                self._pool = _serial_threads(self.count)
             weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         return self._pool
 

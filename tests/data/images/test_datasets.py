@@ -146,6 +146,8 @@ def test_a_list_keeps_its_order_and_one_file_is_one_image(folder):
     "write",
     [
         lambda frame, path: frame.to_csv(path),
+        lambda frame, path: frame.replace({"label": {"cat": " cat"}}).assign(set=[1, 2] * 6).to_csv(path),
+        lambda frame, path: frame.assign(label=frame.label.where(frame.index != 2, "CAT")).to_csv(path),
         lambda frame, path: frame.to_csv(path, sep=";", index=False, header=["Bild", "Art"]),
         lambda frame, path: frame.to_csv(path, index=False, header=False),
         lambda frame, path: frame.assign(path=frame.path.str.replace("/", "\\")).to_csv(path, index=False),
@@ -164,7 +166,7 @@ def test_a_table_of_paths(write, folder):
 
 def test_a_table_with_splits_gaps_and_stored_images(folder, tmp_path):
     stored = [{"bytes": (folder / name).read_bytes(), "path": None} for name in NAMES]
-    labels, splits = [None, *"ababababab", "a"], ["train"] * 8 + ["Valid"] * 4
+    labels, splits = [None, *"ababababab", "a"], ["train", "Training"] * 4 + ["Valid"] * 4
     for images in (stored, [str(folder / name) for name in NAMES]):
         pd.DataFrame({"image": images, "kind": labels, "split": splits}).to_parquet(tmp_path / "set.parquet")
         data = load_images(tmp_path / "set.parquet")

@@ -1,5 +1,6 @@
 import os
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -37,6 +38,7 @@ def noisy(picture):
 @pytest.mark.parametrize("transform", [EVERYTHING, noisy])
 def test_where_an_image_is_stored_does_not_change_its_views(shape, transform, tmp_path, monkeypatch):
     pixels = smooth_images(*shape)
+    monkeypatch.setattr("mirepr.data.images.views._WORTH_FORKING", 1)
     for index, image in enumerate(pixels):
         Image.fromarray(image.permute(1, 2, 0).numpy()).save(tmp_path / f"{index}.png")
     expected = epoch(load_images(pixels).train, transform)
@@ -79,11 +81,31 @@ def test_rows_say_whose_views_they_are(sides):
     assert sorted(row for batch in batches for row in batch.rows) == list(range(8))
 
 
-def test_files_are_decoded_once(photo_folder, monkeypatch):
-    batches = ViewBatches(load_images(photo_folder).train, EVERYTHING, batch_size=10)
+def test_files_are_decoded_once_for_all_the_workers(photo_folder, monkeypatch):
+    monkeypatch.setattr("mirepr.data.images.views._WORTH_FORKING", 1)
+    images = load_images(photo_folder).train
+    expected, batches = epoch(images, EVERYTHING, 1, batch_size=3), ViewBatches(images, EVERYTHING, batch_size=3)
     list(batches.epoch(0))
+    batches.close()
     monkeypatch.delattr("mirepr.data.images.items.decode")
-    assert len(list(batches.epoch(1))) == 3
+    assert torch.equal(torch.stack([batch.views for batch in batches.epoch(1)]), expected)
+    batches.close()
+
+
+def test_batches_that_are_kept_stay_as_they_were(photo_folder):
+    batches = ViewBatches(load_images(photo_folder).train, EVERYTHING, batch_size=2, workers=0)
+    kept = [(batch.views[1:], batch.views[1:].clone()) for batch in batches.epoch(0)]
+    assert all(torch.equal(*pair) for pair in kept)
+
+
+@pytest.mark.parametrize("transform", [EVERYTHING, noisy])
+def test_another_device_gets_its_views_there(transform, photo_folder, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which the meta device lacks
+    batches = ViewBatches(
+        load_images(photo_folder, image_size=16).train, transform, batch_size=4, device="meta", workers=1
+    )
+    assert [(views.device.type, views.shape) for views, _ in batches.epoch(0)] == [("meta", (8, 3, 16, 16))] * 7
+    batches.close()
 
 
 def test_deep_bands_keep_their_levels_in_views():
@@ -138,7 +160,8 @@ def test_mistakes_are_named_before_any_batch(side, transform, error, message):
 
 
 def test_no_processes_are_started_where_they_would_run_the_script_again(photo_folder, monkeypatch):
-    monkeypatch.setattr("mirepr.data.images.scanning._WORTH_FORKING", 1)
+    for module in ("scanning", "views"):
+        monkeypatch.setattr(f"mirepr.data.images.{module}._WORTH_FORKING", 1)
     expected = [epoch(load_images(photo_folder).train, transform, workers=2) for transform in (EVERYTHING, noisy)]
     monkeypatch.setattr("mirepr.data.images.workers._can_fork", lambda: False)
     monkeypatch.delattr("mirepr.data.images.workers.ProcessPoolExecutor")
