@@ -41,12 +41,12 @@ def correlated_gaussians(dims: int, mi: float, *, cubic: bool = False) -> Distri
 def known_distributions() -> dict[str, Distribution]:
     """Kinds of dependence that defeat one estimator or another."""
     flipped_bit = math.log(2) - stats.bernoulli(0.1).entropy()
-    signal = _channel(stats.bernoulli(0.5), lambda x: stats.norm(2.5 * x), np.linspace(-8, 11, 2000))
+    signal = channel(stats.bernoulli(0.5), lambda x: stats.norm(2.5 * x), np.linspace(-8, 11, 2000))
     return {
         "independent": Distribution(0, lambda random, rows: tuple(random.standard_t(3, (2, rows, 10)))),
-        "sine": _channel(stats.uniform(-3, 6), lambda x: stats.norm(np.sin(2 * x), 0.3), np.linspace(-4, 4, 2000)),
-        "noise that grows": _channel(stats.uniform(0.2, 3), lambda x: stats.laplace(0, x), np.linspace(-60, 60, 6001)),
-        "counts": _channel(stats.gamma(2), lambda x: stats.poisson(3 * x), np.arange(200)),
+        "sine": channel(stats.uniform(-3, 6), lambda x: stats.norm(np.sin(2 * x), 0.3), np.linspace(-4, 4, 2000)),
+        "noise that grows": channel(stats.uniform(0.2, 3), lambda x: stats.laplace(0, x), np.linspace(-60, 60, 6001)),
+        "counts": channel(stats.gamma(2), lambda x: stats.poisson(3 * x), np.arange(200)),
         "waiting times": Distribution(stats.gamma(3).entropy() - 1, _waiting_times),
         "points on circles": Distribution(math.log(2 * math.pi) - stats.vonmises(4).entropy(), _points_on_circles),
         "three noisy bits": Distribution(3 * flipped_bit, _noisy_bits),
@@ -56,8 +56,8 @@ def known_distributions() -> dict[str, Distribution]:
     }
 
 
-def _channel(source: Any, given: Callable[[np.ndarray], Any], grid: np.ndarray) -> Distribution:
-    """One x and one y, integrated over x's quantiles and an even grid of y."""
+def channel(source: Any, given: Callable[[np.ndarray], Any], grid: np.ndarray) -> Distribution:
+    """One x from SciPy's distribution `source` and one y from ``given(x)``, integrated over an even grid of y."""
     conditional = given(source.ppf((np.arange(2000) + 0.5) / 2000)[:, None])
     table = conditional.pmf(grid) if hasattr(conditional, "pmf") else conditional.pdf(grid)
 

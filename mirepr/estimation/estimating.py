@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from mirepr.data.keys import as_keys
@@ -144,6 +145,8 @@ class Settings:
 
 def joined_tables(x: Any, y: Any, given: Any, ids: Any) -> tuple[list[Table], np.ndarray | None]:
     """x, y and anything given, row for row and with no column in common, and a key for each row if they have any."""
+    if all(side is None or isinstance(side, np.ndarray) or _is_plain_series(side) for side in (x, y, given)):
+        x, y, given = (side if side is None else np.asarray(side) for side in (x, y, given))
     pair = join(as_table(x, "x", categories=True), as_table(y, "y", categories=True))
     tables, keys = [pair.a, pair.b], pair.ids if ids is None else as_keys(pair.per_pair(ids, "ids"), "ids")
     if given is not None:
@@ -157,6 +160,13 @@ def joined_tables(x: Any, y: Any, given: Any, ids: Any) -> tuple[list[Table], np
             tables[index] = without_shared_columns(tables[index], tables[2])[0]
     tables[:2] = without_shared_columns(*tables[:2])
     return tables, None if keys is None else as_row_keys(keys)
+
+
+def _is_plain_series(side: Any) -> bool:
+    """Numbers whose index only counts the rows. Joining by that would take far longer than counting them does."""
+    if not (isinstance(side, pd.Series) and isinstance(side.dtype, np.dtype) and side.dtype.kind in "buif"):
+        return False
+    return side.index.name is None and side.index.equals(pd.RangeIndex(len(side)))
 
 
 def report(observed: Observed) -> None:

@@ -31,7 +31,7 @@ _SHARED_ERROR = 1.25
 _FEW_ROWS = 100
 # Starting threads takes longer than searching for fewer rows than this.
 _ROWS_FOR_THREADS = 5000
-_QUICK_TREE = {"balanced_tree": False, "compact_nodes": False}
+_QUICK_TREE = {"leafsize": 16, "balanced_tree": False, "compact_nodes": False}
 
 
 class _Placed(NamedTuple):
@@ -155,6 +155,13 @@ def _digamma_of_one_more(n: int) -> np.ndarray:
     return np.r_[0, (1 / np.arange(1, n + 1)).cumsum()] - np.euler_gamma
 
 
+def _within_on_line(line: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    order, within = np.argsort(centres), np.empty(len(centres), np.int64)  # searches in order are far quicker
+    centres, radii = centres[order], radii[order]
+    within[order] = line.searchsorted(centres + radii, "right") - line.searchsorted(centres - radii)
+    return within
+
+
 class _Space:
     """The first n rows of some columns, to search by the largest difference in any one of them."""
 
@@ -198,7 +205,6 @@ class _Space:
             if self.tree is not None:
                 within = self.tree.query_ball_point(points, radii, p=np.inf, return_length=True, workers=self.workers)
             else:
-                line = np.sort(self.points[: self.n, 0])
-                within = line.searchsorted(points[:, 0] + radii, "right") - line.searchsorted(points[:, 0] - radii)
+                within = _within_on_line(np.sort(self.points[: self.n, 0]), points[:, 0], radii)
             counts[is_part] = within - self.own
         return counts
