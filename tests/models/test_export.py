@@ -15,6 +15,15 @@ from mirepr.models.whitening import Whitening
 
 NARROW = {"layers": (1, 1, 1, 1), "channels": (64, 8, 12, 16)}
 EXPRESSIBLE = {
+    "quicknet": ("quicknet", {"channels": (8, 8, 12), "strides": (2, 1, 2)}),
+    "quicknet with a middle row": (
+        "quicknet",
+        {"channels": (8, 6), "strides": (2, 2), "image_size": 28, "in_channels": 1},
+    ),
+    "quicknet and its head": (
+        "quicknet",
+        {"channels": (8, 8), "strides": (1, 2), "image_size": 12, "projection_dim": 5},
+    ),
     "convnet": ("convnet", {"channels": (8, 16), "strides": (2, 2)}),
     "odd size and a head": (
         "convnet",
@@ -90,7 +99,7 @@ def test_what_timm_cannot_express_is_refused_and_nothing_is_written(name, option
 
 def test_onnx_runtime_goes_from_pixels_to_features_at_any_batch_size(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    encoder = as_if_trained("convnet", image_size=12, in_channels=2, channels=(4, 6), strides=(2, 1), projection_dim=5)
+    encoder = as_if_trained("quicknet", image_size=12, in_channels=2, channels=(4, 4), strides=(2, 1))
     encoder.save(tmp_path / "encoder.safetensors")
     path = results("export", tmp_path, "--format", "onnx")["path"]
     assert b"site-packages" not in (tmp_path / "onnx" / "model.onnx").read_bytes()

@@ -1,10 +1,11 @@
 """A ReLU convnet that timm lacks, as the same function in the one timm model whose blocks a config file can list.
 
-That model is a stem of stride 2 and then any chain of convolutions, each with a ReLU. Three rewrites bring a net
+That model is a stem of stride 2 and then any chain of convolutions, each with a ReLU. Four rewrites bring a net
 to this form, and none changes its features:
 
 - A ResNet's shortcut becomes spare channels that the block's layers copy along.
 - The stem gathers each 2 × 2 cell of pixels into channels. Layers before the net's first stride work on those cells.
+- A mean over part of the image becomes the mean of a copy whose other positions are switched off.
 - A projection head's hidden layer follows the pooling, and what is affine after it becomes the classifier.
 """
 
@@ -16,6 +17,7 @@ import torch.nn.functional as F
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
+from mirepr.models.convnet import LayoutPool
 from mirepr.models.encoder import Encoder
 
 CONTAINER = "mobilenetv5_base"
@@ -36,12 +38,19 @@ class Layer(NamedTuple):
     stride: int = 1
     adds_input: bool = False
     trims: int = 0  # rows and columns that the original, having no padding, lacks at the far edges
+    is_depthwise: bool = False
 
 
 def restage(encoder: Encoder) -> tuple[list[Layer], dict[str, Any]]:
     """The container's stem, blocks, hidden layer and classifier, and the arguments with which timm builds it."""
     stem, *blocks = _on_cells(_chain(encoder.backbone), encoder.in_channels, encoder.image_size)
-    hidden, classifier = _after_pooling(encoder, len(blocks[-1].bias))
+    side = encoder.image_size
+    for layer in (stem, *blocks):
+        side = -(-side // layer.stride)
+    pool = next((module for module in encoder.backbone.modules() if isinstance(module, LayoutPool)), LayoutPool(0))
+    masking, readout = _before_pooling(pool, len(blocks[-1].bias), side)
+    blocks += masking
+    hidden, classifier = _after_pooling(encoder, readout)
     arguments = {
         "in_chans": encoder.in_channels,
         "num_classes": encoder.num_features,
@@ -70,7 +79,13 @@ def fill_container(model: Any, layers: list[Layer]) -> None:
 
 def _block_arguments(layer: Layer) -> dict[str, Any]:
     shape = {"out_chs": _rounded(len(layer.bias)), "kernel_size": layer.weight.shape[-1], "stride": layer.stride}
-    return {"block_type": "cn", **shape, "skip": layer.adds_input, "act_layer": None}
+    return {
+        "block_type": "cn",
+        **shape,
+        "skip": layer.adds_input,
+        "group_size": int(layer.is_depthwise),
+        "act_layer": None,
+    }
 
 
 def _rounded(channels: int) -> int:
@@ -89,9 +104,10 @@ def _chain(net: Any) -> list[Layer]:
 def _plain_layers(net: nn.Module) -> list[Layer]:
     """Each convolution, with the batch normalisation that follows it folded in."""
     layers: list[Layer] = []
+    residual = {part for module in net.modules() if getattr(module, "adds_input", False) for part in module.children()}
     for module in net.modules():
         if isinstance(module, nn.Conv2d):
-            layers.append(_as_layer(module))
+            layers.append(_as_layer(module)._replace(adds_input=module in residual))
         elif isinstance(module, nn.BatchNorm2d) and layers:
             layers[-1] = _folded(layers[-1], module)
         elif isinstance(module, nn.Linear | nn.MaxPool2d | nn.AvgPool2d):
@@ -190,22 +206,49 @@ def _lifted(layer: Layer, *, is_last_cell_half: bool) -> Layer:
     return Layer(weight, F.pad(layer.bias.repeat(4), (0, 2)), adds_input=layer.adds_input)
 
 
-def _after_pooling(encoder: Encoder, width: int) -> tuple[Layer, Layer]:
-    """Pooled features are never negative, so with no head they pass the hidden layer unchanged."""
+def _pointwise(matrix: Tensor, bias: Tensor | None = None) -> Layer:
+    return Layer(matrix[:, :, None, None], torch.zeros(len(matrix)) if bias is None else bias)
 
-    def affine(matrix: Tensor, bias: Tensor | None = None) -> Layer:
-        return Layer(matrix[:, :, None, None], torch.zeros(len(matrix)) if bias is None else bias)
 
-    layers: list[Layer] = []
+def _before_pooling(pool: LayoutPool, width: int, side: int) -> tuple[list[Layer], Tensor]:
+    """Layers that add masked copies of the channels, and the matrix from their means to the pool's features."""
+    patterns = pool.patterns(side, side, torch.device("cpu")) * side**2
+    # A pattern is its lowest value everywhere, and a step up on each of a few masks.
+    parts = [(row, value, pattern == value) for row, pattern in enumerate(patterns) for value in pattern.unique()[1:]]
+    readout = F.pad(patterns.amin(1, keepdim=True), (0, len(parts)))
+    if not parts:
+        return [], torch.eye(width)
+
+    count, centre = len(parts), side - 1
+    constants = _pointwise(F.pad(torch.eye(width), (0, 0, 0, count)), F.pad(torch.ones(count), (width, 0)))
+    kernels = torch.zeros(width + count, 1, 2 * side - 1, 2 * side - 1)
+    kernels[:width, 0, centre, centre] = 1
+    for index, (row, value, mask) in enumerate(parts):
+        readout[row, 1 + index] = value - readout[row, 0]
+        # A constant is 0 in the padding, so the taps above and to the left add up to a running sum of themselves.
+        outside = F.pad((~mask).float().view(side, side), (1, 0, 1, 0))
+        kernels[width + index, 0, :side, :side] = outside.diff(dim=0).diff(dim=1).flip(0, 1)
+    masks = Layer(kernels, torch.zeros(width + count), is_depthwise=True)
+    switches = F.pad(_SILENCE * torch.eye(count), (0, 0, 1, 0)).repeat_interleave(width, 0)
+    copies = _pointwise(torch.cat([torch.eye(width).repeat(1 + count, 1), switches], 1))
+    return [constants, masks, copies], torch.kron(readout, torch.eye(width))
+
+
+def _after_pooling(encoder: Encoder, readout: Tensor) -> tuple[Layer, Layer]:
+    """The pooled means are never negative, so with no head they pass the hidden layer unchanged."""
+    head: list[Layer] = []
     for module in encoder.head.modules():
         if isinstance(module, nn.Linear):
-            layers.append(affine(module.weight, module.bias))
+            head.append(_pointwise(module.weight, module.bias))
         elif isinstance(module, nn.BatchNorm1d):
-            layers[-1] = _folded(layers[-1], module)
-    hidden, last = layers or [affine(torch.eye(width))] * 2
-    if hidden.weight.shape[1] != width or len(last.bias) != encoder.num_features:
+            head[-1] = _folded(head[-1], module)
+    hidden, last = head or (_pointwise(torch.eye(readout.shape[1])), _pointwise(readout))
+    inputs = hidden.weight.shape[1]
+    if len(last.bias) != encoder.num_features or (head and inputs > len(readout)):
         raise Inexpressible
+    if head:  # it may read the first features alone
+        hidden = _pointwise(hidden.weight.flatten(1) @ readout[:inputs], hidden.bias)
     if encoder.whitening is not None:
         matrix = encoder.whitening.matrix.T
-        last = affine(matrix @ last.weight.flatten(1), matrix @ (last.bias - encoder.whitening.mean))
+        last = _pointwise(matrix @ last.weight.flatten(1), matrix @ (last.bias - encoder.whitening.mean))
     return hidden, last

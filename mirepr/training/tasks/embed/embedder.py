@@ -59,11 +59,12 @@ class Embedder:
         expected = expected_input(model)
         if isinstance(model, Encoder) and settings.image_size not in (None, model.image_size):
             raise ValueError(f"the encoder takes {model.image_size} px, so image_size cannot be {settings.image_size}")
+        run = _run_of(settings.encoder) if data is None else None
         images = load_images(
-            _data_of_run(settings.encoder) if data is None else data,
+            data if run is None else run.data_source,
             image_size=settings.image_size or expected.image_size,
             scale=expected.pixel_scale,
-            label=settings.label,
+            label=settings.label or (run.settings.get("label") if run else None),
             workers=settings.workers,
         )
         if not isinstance(model, Encoder):  # a bare module takes its size and its bands from the first data
@@ -118,8 +119,8 @@ def _load(settings: FeatureSettings) -> Model | nn.Module:
     return given if is_there else copy.deepcopy(given).to(device)
 
 
-def _data_of_run(encoder: Any) -> Any:
-    """The data of the run that this folder or file belongs to, or None if there is no such run."""
+def _run_of(encoder: Any) -> Run | None:
+    """The run whose data is the default for this folder or file. A name or a module has none."""
     if not is_saved_encoder(encoder):
         return None
     path = Path(encoder).expanduser()
@@ -127,4 +128,4 @@ def _data_of_run(encoder: Any) -> Any:
     if run.find_record() is None or not (path.is_dir() or path == run.encoder_file):
         raise ValueError(f"{encoder} is not part of a run, so its data must be given")
     tell(f"Using the data of the run in {run.folder}.")
-    return run.data_source
+    return run
