@@ -1,5 +1,8 @@
 from .estimation.estimating import estimate_mi as estimate_mi
 from .estimation.neural import NeuralEstimator as NeuralEstimator
+from .estimation.screening import mi_matrix as mi_matrix
+from .estimation.screening import mi_scores as mi_scores
+from .estimation.screening import rank_columns as rank_columns
 from .evaluation.search.from_files import retrieve as retrieve
 from .evaluation.search.photos import search as search
 from .losses import BilinearCritic as BilinearCritic
