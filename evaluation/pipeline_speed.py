@@ -61,14 +61,16 @@ def photo_views(folder, count):
         exhaust(batches.epoch(0))
         return batches
 
-    batches = start()
-    times = {
-        "a first epoch, with the check of every file": min(seconds(start) for _ in range(2)),
-        "later epochs": min(seconds(lambda: exhaust(batches.epoch(1))) for _ in range(2)),
-    }
-    with patch("mirepr.data.images.crops.memory_for_images", lambda: 0):
+    def later_epoch():
         batches = start()
-    times["later epochs, if none fit in memory"] = min(seconds(lambda: exhaust(batches.epoch(1))) for _ in range(2))
+        best = min(seconds(lambda: exhaust(batches.epoch(1))) for _ in range(2))
+        batches.close()
+        return best
+
+    times = {"a first epoch, with the check of every file": min(seconds(lambda: start().close()) for _ in range(2))}
+    times["later epochs"] = later_epoch()
+    with patch("mirepr.data.images.crops.memory_for_images", lambda: 0):
+        times["later epochs, if none fit in memory"] = later_epoch()
     for name, ours in times.items():
         yield row(f"two 224 px views of JPEG files: {name}", count, ours, "lightly `SimCLRTransform`", peer)
 
