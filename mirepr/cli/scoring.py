@@ -34,10 +34,7 @@ def score(
     k: shared.Cutoffs = "1,5,10",
     hubness: Annotated[
         str | None,
-        typer.Option(
-            help="Correct for hubs with another split, by its name, or with the 'queries' being scored, or 'none'.",
-            show_default="the training rows of a run of `align`",
-        ),
+        typer.Option(help="Correct for hubs with another split, by its name, or with the 'queries' being scored."),
     ] = None,
     save: shared.Save = None,
     device: Device = "auto",

@@ -5,9 +5,9 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,18 @@ class Captions:
     def names(self) -> np.ndarray:
         """Each image's file."""
         return self.images.names
+
+    def select(self, is_kept: np.ndarray) -> Self:
+        """The images where the mask is true, with their captions."""
+        captions = np.flatnonzero(is_kept[self.image_rows])
+        return replace(
+            self,
+            images=self.images.select(is_kept),
+            texts=[self.texts[row] for row in captions],
+            image_rows=(np.cumsum(is_kept) - 1)[self.image_rows[captions]],
+            splits=None if self.splits is None else self.splits[is_kept],
+            _table=self._table.iloc[captions],
+        )
 
     def column(self, name: str) -> np.ndarray:
         """Another column of the table as text, with a value for each caption."""

@@ -112,15 +112,13 @@ def score_benchmark(
         else _embedded(loaded, documents.whole, "document", document_prompt)
     )
 
-    metric, typical = metric or loaded.metric, loaded.hubness[1] if loaded.hubness and not is_text else None
-    options: dict[str, Any] = {"metric": metric, "hubness": typical, "ties": ties, "leave_out": itself, "matching": ()}
+    metric = metric or loaded.metric
+    options: dict[str, Any] = {"metric": metric, "ties": ties, "leave_out": itself, "matching": ()}
     result = retrieval(query_features, features, asked.ids, ids, ks, qrels=judgements, both_directions=False, **options)
     if save is not None:
         result.save(save, overwrite=overwrite)
     if run is not None:
-        matches = Index(features, ids, metric=metric, hubness=typical).search(
-            query_features, RUN_DEPTH, leave_out=itself
-        )
+        matches = Index(features, ids, metric=metric).search(query_features, RUN_DEPTH, leave_out=itself)
         write_run(run, asked.ids, matches, overwrite=overwrite)
     return result
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mirepr.arrays import unit_rows
-from mirepr.data import load_images
+from mirepr.data import Split, load_images
 from mirepr.data.captions import Captions, read_captions
 from mirepr.data.tables.frames import read_frame, read_lines
 from mirepr.evaluation.search.from_files import File, check_outputs
@@ -48,8 +48,8 @@ def score_captions(
         column: The table's column of captions, if it is not named like "caption" or "text".
         encoding: Of a file of captions that is not UTF-8.
         ks: The cut-offs.
-        hubness: The typical rows for a hubness correction: another split's name, "queries" for the rows that are
-            being scored, or "none". The default is the training rows of a run of `align`, and otherwise none.
+        hubness: The typical rows with which to correct for hubs: another split's name, or "queries" for the rows
+            that are being scored.
         save: A .json file for each query's scores, which `compare_retrieval` reads.
         overwrite: Whether to replace that file if it exists.
         device: Where the model runs.
@@ -66,17 +66,16 @@ def score_captions(
 
     data = images if isinstance(images, Captions) else read(split)
     check_outputs([(save, ".json")], data.paths, overwrite)
-    others = None if hubness in (None, "none", "queries") else read(hubness)
+    others = None if hubness in (None, "queries") else read(hubness)
     if others is not None and set(others.names.tolist()) & set(data.names.tolist()):
         raise ValueError(f"the {hubness} split has images that are being scored: to use those, give --hubness queries")
     loaded = _for_both(model, device)
+    data = data.select(_is_unseen(data.images, loaded))
 
     def embedded(part: Captions) -> tuple[np.ndarray, np.ndarray]:
         return loaded.embed_images(part.images), loaded.embed_texts(part.texts)
 
-    typical = embedded(others) if others else {None: loaded.hubness, "queries": "queries"}.get(hubness)
-    if hubness is None and typical is not None:
-        tell("Hubs are corrected for with the model's own training rows. --hubness none turns that off.")
+    typical = embedded(others) if others else hubness
     ids = data.names, data.names[data.image_rows]
     result = retrieval(*embedded(data), *ids, ks, metric=loaded.metric, hubness=typical, leave_out=False)
     assert result.reverse is not None
@@ -149,9 +148,10 @@ def zero_shot(
         )
     words = _class_words(found.classes, names or {})
     prompts = [sentence.replace("{}", word) for word in words for sentence in sentences]
+    loaded = _for_both(model, device)
+    images = images.select(_is_unseen(images, loaded))
     tell(f"Scoring {len(images):,} images against {len(words):,} classes, with prompts such as {prompts[0]!r}.")
 
-    loaded = _for_both(model, device)
     classes = unit_rows(loaded.embed_texts(prompts)).reshape(len(words), len(sentences), -1).mean(1)
     features, options = loaded.embed_images(images), {"both_directions": False, "leave_out": False, "matching": ()}
     result = retrieval(features, classes, images.labels, np.arange(len(words)), (1, 5), **options)  # type: ignore[arg-type]
@@ -173,6 +173,15 @@ def _for_both(model: Any, device: str) -> Model:
     loaded.branch("image")
     loaded.branch("text")
     return loaded
+
+
+def _is_unseen(images: Split, model: Model) -> np.ndarray:
+    is_unseen = np.isin(images.digests, [] if model.trained_on is None else model.trained_on, invert=True)
+    if is_unseen.sum() < min(2, len(images)):
+        raise ValueError(f"{model.description} trained on these images, so they cannot score it: give others")
+    if not is_unseen.all():
+        tell(f"Left out the {np.count_nonzero(~is_unseen):,} images that {model.description} trained on.")
+    return is_unseen
 
 
 def _read_templates(templates: Any) -> list[str]:

@@ -184,7 +184,7 @@ class Index:
                 index._rows, index._approximate = arrays["vectors"], None
             else:
                 index._approximate = _deserialized(arrays["faiss"])
-                index._rows = index._approximate.reconstruct_n(0, len(index.ids))
+                index._rows = as_numpy(index._approximate.reconstruct_n(0, len(index.ids)))
         index.vectors = index._rows if index.bias is None else index._rows[:, :-1]
         index.has_ids = about.get("has_ids", not np.array_equal(index.ids, np.arange(len(index.ids))))
         index.ids = np.array(about["ids"], object) if about.get("ids") else index.ids

@@ -14,7 +14,7 @@ from mirepr.evaluation.search.contact_sheet import MAX_COLUMNS, MAX_ROWS, SIDE, 
 from mirepr.evaluation.search.duplicates import check_threshold, find_duplicates
 from mirepr.evaluation.search.from_files import File, check_outputs
 from mirepr.evaluation.search.gallery import Gallery
-from mirepr.evaluation.search.index import Index, Kind
+from mirepr.evaluation.search.index import Kind
 from mirepr.evaluation.search.listing import Listing
 from mirepr.files import existing_paths, write_csv
 from mirepr.messages import silenced, tell
@@ -29,7 +29,6 @@ class _Query(NamedTuple):
     vector: np.ndarray | None  # None for an image of the gallery, which has its vector
     itself: int = -1
     picture: Image.Image | None = None
-    is_text: bool = False
 
 
 class _Line(NamedTuple):
@@ -107,7 +106,7 @@ def _read_query(query: Any, gallery: Gallery) -> _Query:
     if isinstance(query, str) and Path(query).suffix.lower() not in image_suffixes():
         if not query.strip():
             raise ValueError("a query is empty")
-        return _Query(query, gallery.model.embed_texts(query), is_text=True)
+        return _Query(query, gallery.model.embed_texts(query))
     is_file = isinstance(query, str | os.PathLike)
     if is_file and not existing_paths([query]):
         if (row := int(match_file_names([query], gallery.names)[0])) < 0:
@@ -135,19 +134,17 @@ def _own_row(file: Path, vector: np.ndarray, gallery: Gallery) -> int:
 
 
 def _matches(queries: list[_Query], gallery: Gallery, top: int, threshold: float | None) -> tuple[Listing, list[_Line]]:
-    plain = for_text = gallery.index
-    if any(query.is_text for query in queries) and gallery.model.hubness is not None and plain.bias is None:
-        for_text = Index(plain.vectors, hubness=gallery.model.hubness[1])
-    vectors = [plain.vectors[[query.itself]] if query.vector is None else query.vector for query in queries]
+    index = gallery.index
+    vectors = [index.vectors[[query.itself]] if query.vector is None else query.vector for query in queries]
     matches, lines = [], []
     for query, vector in zip(queries, vectors, strict=True):
-        found = (for_text if query.is_text else plain).search(vector, top, leave_out=[query.itself])
+        found = index.search(vector, top, leave_out=[query.itself])
         is_kept = (found.rows[0] >= 0) & (found.scores[0] >= (-np.inf if threshold is None else threshold))
         rows, scores = found.rows[0, is_kept], found.scores[0, is_kept].tolist()
         ranked = enumerate(zip(gallery.names[rows].tolist(), scores, strict=True), 1)
         matches += [{"query": query.name, "rank": rank, "match": name, "score": x} for rank, (name, x) in ranked]
         lines.append(_Line(query, rows.tolist(), [f"{score:.3f}" for score in scores]))
-    recall = None if plain.kind == "flat" else plain.measure_recall(np.concatenate(vectors), top)
+    recall = None if index.kind == "flat" else index.measure_recall(np.concatenate(vectors), top)
     return Listing(matches, index_recall=recall), lines
 
 

@@ -1,5 +1,7 @@
 """Models of the transformers library: CLIP, SigLIP and their kin, and image encoders such as DINOv2."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +13,20 @@ from mirepr.models.pretrained.model import Branch, Half, Role
 _IMAGE_SETTINGS = ("size", "crop_size", "crop_pct", "resample", "image_mean", "image_std", "do_center_crop")
 
 
+@contextmanager
+def _only_errors() -> Iterator[None]:
+    """Sound models load with pages of warnings. The one that matters, of missing weights, is an error here."""
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity(max(level, logging.ERROR))
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+
+
+@_only_errors()
 def transformers_branches(name: str, max_tokens: int | None) -> dict[str, Branch]:
     from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 

@@ -142,7 +142,7 @@ class Model:
         text: The branch for text, or None.
         description: The model in words.
         source: The name or path that loads it again, if there is one.
-        hubness: Embeddings of training images and of training texts, with which search corrects for hubs, or None.
+        trained_on: The digests of the images that it is known to have trained on, which scores leave out.
         metric: How its embeddings are meant to be compared.
     """
 
@@ -150,7 +150,7 @@ class Model:
     text: Branch | None = None
     description: str = "the model"
     source: str | None = None
-    hubness: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+    trained_on: np.ndarray | None = field(default=None, repr=False)
     metric: Literal["cosine", "dot"] = "cosine"
 
     @property

@@ -3,31 +3,19 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
-import pytrec_eval
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from search_data import clustered, trec_scores
 
-from mirepr.evaluation import Index, retrieval
-from mirepr.evaluation.search import counting, ranking, sorting
+from mirepr.data import Table
+from mirepr.evaluation import retrieval
+from mirepr.evaluation.search import ranking, threads
+from mirepr.provenance import Maker
 
 KS = (1, 3, 10)
-
-
-@pytest.fixture(params=["counted", "small tiles", "sorted"])
-def any_method(request, monkeypatch):
-    if request.param == "small tiles":
-        monkeypatch.setattr(counting, "TILE_SHAPE", (11, 17))
-    if request.param == "sorted":
-        monkeypatch.setattr(ranking, "MAX_COUNTED", 0)
-        monkeypatch.setattr(sorting, "SCORES_AT_ONCE", 500)
-
-
-def clustered(rows, ids, seed, width=8):
-    codes = np.random.default_rng(seed).integers(ids, size=rows)
-    centres = np.random.default_rng(99).normal(size=(ids, width))
-    return (centres[codes] + np.random.default_rng(seed).normal(size=(rows, width))).astype(np.float32), codes
 
 
 def means(result):
@@ -39,16 +27,9 @@ def trec_eval(scores, query_ids, gallery_ids, leave_out=False):
     relevant = {str(i): {str(j): 1 for j in row if gallery_ids[j] == query_ids[i]} for i, row in enumerate(kept)}
     # trec_eval rounds scores to float32, so it is given their order.
     run = {str(i): {str(j): float(np.sum(scores[i] < scores[i, j])) for j in row} for i, row in enumerate(kept)}
-    names = {"mrr": "recip_rank", "map": "map", "ndcg": "ndcg"}
-    for ours, theirs in (("hit_rate", "success"), ("recall", "recall"), ("ndcg", "ndcg_cut")):
-        names |= {f"{ours}@{k}": f"{theirs}_{k}" for k in KS}
-    found = (
-        pytrec_eval.RelevanceEvaluator({i: x for i, x in relevant.items() if x}, set(names.values()))
-        .evaluate(run)
-        .values()
-    )
-    expected = {ours: np.mean([row[theirs] for row in found]) for ours, theirs in names.items()}
-    return expected | {"median_rank": np.median([1 / row["recip_rank"] for row in found]), "queries": len(found)}
+    found = list(trec_scores({i: x for i, x in relevant.items() if x}, run, KS).values())
+    expected = {name: np.mean([row[name] for row in found]) for name in found[0]}
+    return expected | {"median_rank": np.median([1 / row["mrr"] for row in found]), "queries": len(found)}
 
 
 def assert_agrees(result, expected):
@@ -119,6 +100,7 @@ def test_a_metric_is_its_mean_over_the_orders_of_tied_items(items, max_counted):
     assert_agrees(result, over_every_order(scores, relevant))
 
 
+@pytest.mark.filterwarnings("ignore:.*finds itself")
 @pytest.mark.parametrize("value", [0, 0.1])
 @pytest.mark.parametrize("rows", [20, 1500])
 def test_equal_embeddings_score_chance(value, rows):
@@ -131,7 +113,7 @@ def test_equal_embeddings_score_chance(value, rows):
 @pytest.mark.usefixtures("any_method")
 def test_copies_tie_wherever_they_fall():
     x = np.random.default_rng(0).normal(size=(50, 100)).astype(np.float32)
-    result = retrieval(x, np.concatenate([x, 4 * x[::-1]]), np.arange(50), np.arange(100))
+    result = retrieval(x, np.concatenate([2 * x, 4 * x[::-1]]), np.arange(50), np.arange(100))
     assert result.hit_rate[1] == 0.5
 
 
@@ -173,39 +155,13 @@ def test_intervals_cover_the_truth_as_often_as_they_claim():
         ((np.ones((2, 2)), np.ones((2, 2)), [1, 2], [3, 4]), "no query has a relevant item"),
         ((np.ones((2, 2)), np.ones((2, 2)), [1, 2]), "both"),
         ((np.ones((2, 2)),), "query_ids"),
+        ((np.eye(2), None, [1, 2]), "no id occurs twice"),
         ((np.ones((2, 2)), np.ones((2, 2)), None, None, [0]), "at least 1"),
     ],
 )
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         retrieval(*arguments)
-
-
-@pytest.mark.parametrize("kind", ["flat", "ivf", "hnsw"])
-@pytest.mark.parametrize("metric", ["cosine", "dot"])
-def test_an_index_reports_its_true_recall_and_survives_saving(kind, metric, tmp_path):
-    gallery, queries = clustered(3000, 50, 1, 32)[0], clustered(100, 500, 2, 32)[0]
-    ids = np.array([f"é{row}" for row in range(3000)])
-    index = Index(gallery, ids, kind=kind, metric=metric, effort=2)
-    scores = queries @ gallery.T / (np.linalg.norm(gallery, axis=1) if metric == "cosine" else 1)
-    found = index.search(queries, 10)
-    recall = np.mean([np.isin(*pair) for pair in zip(found.rows, np.argsort(-scores)[:, :10], strict=True)])
-    assert index.measure_recall(queries, 10) == pytest.approx(recall)
-    assert (recall == 1) == (kind == "flat")
-    assert np.array_equal(found.ids, ids[found.rows])
-
-    index.save(tmp_path / "gallery.index")
-    loaded = Index.load(tmp_path / "gallery.index")
-    assert all(map(np.array_equal, loaded.search(queries, 10), found))
-    assert loaded.measure_recall(queries, 10) == pytest.approx(recall)
-
-
-def test_a_neighbour_that_was_not_found_has_no_id():
-    gallery = clustered(400, 10, 1)[0]
-    found = Index(gallery, kind="ivf", effort=1).search(gallery[:2], k=1000)
-    assert found.rows.shape == (2, 400)
-    assert (found.rows < 0).any()
-    assert np.array_equal(found.ids.mask, found.rows < 0)
 
 
 @pytest.mark.parametrize("kind", ["ivf", "hnsw"])
@@ -220,10 +176,76 @@ def test_metrics_through_an_index(kind):
     assert json.loads(json.dumps(unrelated.as_dict(), allow_nan=False))["median_rank"] is None
 
 
-@pytest.mark.parametrize("kind", ["flat", "ivf", "hnsw"])
-def test_an_index_works_after_faiss_is_patched_for_torch(kind):
-    """pytorch-metric-learning does this when it is imported."""
-    import faiss.contrib.torch_utils  # noqa: F401
+@pytest.mark.usefixtures("any_method")
+def test_a_gallery_that_holds_the_queries_leaves_each_out():
+    x, codes = clustered(90, 6, 1)
+    alone, shuffled = retrieval(x, query_ids=codes), np.random.default_rng(0).permutation(90)
+    assert alone.hit_rate[1] < 0.95
+    for rows in (slice(None), shuffled):
+        result = retrieval(x, x[rows].astype(float), codes, codes[rows])
+        assert means(result) == pytest.approx(means(alone)) == means(result.reverse)
+    some = retrieval(x[:30], x, codes[:30], codes)
+    np.testing.assert_allclose(some.per_query["map"], alone.per_query["map"][:30])
+    np.testing.assert_allclose(retrieval(x, x[:30], codes, codes[:30]).reverse.per_query["map"], some.per_query["map"])
+    assert retrieval(x, x, codes, codes, leave_out=False).hit_rate[1] == 1
 
-    gallery = clustered(100, 10, 1)[0]
-    assert Index(gallery, kind=kind).search(gallery, k=1).rows.ravel().tolist() == list(range(100))
+
+def test_rows_that_are_only_themselves_are_not_passed_off_as_found():
+    x = clustered(9, 6, 1)[0]
+    with pytest.warns(UserWarning, match="finds itself"):
+        retrieval(x, x)
+
+
+@pytest.mark.parametrize("kind", ["ivf", "hnsw"])
+def test_ties_score_chance_through_an_index_too(kind):
+    classes, queries = np.arange(10).repeat(100), np.arange(10)
+    result = retrieval(np.ones((10, 4)), 2 * np.ones((1000, 4)), queries, classes, index=kind, both_directions=False)
+    assert result.hit_rate[10] == pytest.approx(1 - math.comb(900, 10) / math.comb(1000, 10))
+
+    # Each item has a copy of another class, which a list of the best must not always put second.
+    x = clustered(200, 200, 1, 16)[0]
+    assert retrieval(2 * x, np.tile(x, (2, 1)), np.arange(200), np.arange(400), index=kind).hit_rate[1] == 0.5
+
+
+@given(st.permutations(range(30)), st.permutations("wxyz"))
+def test_frames_go_by_key_and_by_column_name(rows, columns):
+    x, y = (
+        pd.DataFrame(clustered(30, 30, 1, 4)[0] + clustered(30, 1, seed, 4)[0], columns=list("wxyz")) for seed in (2, 3)
+    )
+    a, b = (each.assign(image_id=np.arange(30) * 7 + 100) for each in (x, y))
+    shuffled = b.iloc[rows][[*columns, "image_id"]].rename(columns=str.upper).reset_index(drop=True)
+    assert retrieval(a, shuffled) == retrieval(x.to_numpy(), y.to_numpy())
+
+
+def test_embeddings_of_two_models_are_refused():
+    first, second = (Table(clustered(9, 3, seed)[0], made_by=Maker(str(seed), f"model {seed}")) for seed in (1, 2))
+    with pytest.raises(ValueError, match="different models.*model 1.*model 2"):
+        retrieval(first, second)
+
+
+def test_rows_with_no_label_are_relevant_to_nothing():
+    result = retrieval(Table(clustered(6, 3, 1)[0], labels=np.array(["a", "", "a", "", "-1", "-1"])))
+    assert (result.query_ids.tolist(), result.skipped) == ([0, 2], 4)
+
+
+def test_threads_and_the_callers_flags_change_nothing(monkeypatch):
+    (x, x_ids), (y, y_ids) = clustered(600, 300, 1, 32), clustered(2100, 300, 2, 32)
+    expected, before = retrieval(x, y, x_ids, y_ids), (torch.get_num_threads(), np.getbufsize())
+    with monkeypatch.context() as patch:
+        patch.setattr(threads, "_MULTIPLIES_PER_THREAD", 1)
+        patch.setattr(torch, "get_num_threads", lambda: 3)
+        assert retrieval(x, y, x_ids, y_ids) == expected
+    assert (torch.get_num_threads(), np.getbufsize()) == before
+    with torch.autocast("cpu"):
+        assert retrieval(x, y, x_ids, y_ids) == expected
+    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    assert retrieval(x, y, x_ids, y_ids) == expected
+
+
+def test_every_device_gives_the_same_scores(device):
+    (x, x_ids), (y, y_ids) = clustered(50, 20, 1), clustered(80, 20, 2)
+    assert_agrees(
+        retrieval(x, y, x_ids, y_ids, KS, metric="dot", device=device), trec_eval(x.astype(float) @ y.T, x_ids, y_ids)
+    )
+    with pytest.raises(ValueError, match="device 'tpu' is not available"):
+        retrieval(x, y, x_ids, y_ids, device="tpu")
