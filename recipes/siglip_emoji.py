@@ -17,7 +17,7 @@ from results import print_markdown
 from transformers import AutoModel, AutoProcessor
 
 from mirepr import load_model
-from mirepr.evaluation.search.cross_modal import score_captions
+from mirepr.evaluation import score_captions
 
 MODEL, KS = "google/siglip-base-patch16-224", (1, 5, 10)
 

@@ -65,10 +65,10 @@ def retrieve(
         is_saved = gallery is not None and gallery.suffix.lower() == ".index"
         paths = [queries] if gallery is None or is_saved else [queries, gallery]
         sides = tables.read_tables(paths, features, id, label, header, decimal, encoding=encoding, sheet=sheet)
-        from mirepr.evaluation.search import from_files
+        import mirepr
 
         options |= {"hubness": hubness, "top": top, "device": device, "overwrite": overwrite}
-        results = from_files.retrieve(*sides, *([gallery] if is_saved else []), **options, **outputs).as_dict()
+        results = mirepr.retrieve(*sides, *([gallery] if is_saved else []), **options, **outputs).as_dict()
 
     if top is None and not json:
         show_retrieval(results, "queries", "gallery as queries")
@@ -92,9 +92,9 @@ def compare_retrieval(
 ) -> None:
     """Test whether one system retrieves better than another, with an interval for each metric's difference."""
     with working():
-        from mirepr.evaluation.search import comparison
+        from mirepr import evaluation
 
-        found = comparison.compare_retrieval(first, second, qrels=qrels, reverse=reverse, seed=seed)
+        found = evaluation.compare_retrieval(first, second, qrels=qrels, reverse=reverse, seed=seed)
     differences = {name: asdict(each) for name, each in found.items()}
     if json:
         show(differences, as_json=True)

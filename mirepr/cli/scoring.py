@@ -45,9 +45,9 @@ def score(
     with working():
         options: dict[str, Any] = {"split": split, "column": column, "encoding": encoding, "hubness": hubness}
         options |= {"ks": shared.numbers(k, "--k"), "save": save, "overwrite": overwrite, "device": device}
-        from mirepr.evaluation.search import cross_modal
+        from mirepr import evaluation
 
-        results = cross_modal.score_captions(model, images, captions, **options).as_dict()
+        results = evaluation.score_captions(model, images, captions, **options).as_dict()
     if json:
         show(results, as_json=True)
     else:
@@ -78,9 +78,9 @@ def zero_shot(
     """Classify labelled images by the nearest class name, with no training, and score that."""
     with working():
         options: dict[str, Any] = {"names": names, "label": label, "save": save, "overwrite": overwrite}
-        from mirepr.evaluation.search import cross_modal
+        from mirepr import evaluation
 
-        result = cross_modal.zero_shot(model, data, *([template] if template else []), device=device, **options)
+        result = evaluation.zero_shot(model, data, *([template] if template else []), device=device, **options)
     if json:
         show(result.as_dict(), as_json=True)
         return
@@ -128,9 +128,9 @@ def benchmark(
         options: dict[str, Any] = {"corpus": corpus, "queries": queries, "qrels": qrels, "split": split}
         options |= {"ks": shared.numbers(k, "--k"), "metric": metric, "ties": ties, "max_tokens": max_tokens}
         options |= {"query_prompt": query_prompt, "document_prompt": document_prompt, "run": run, "save": save}
-        from mirepr.evaluation.search import benchmarks
+        from mirepr import evaluation
 
-        results = benchmarks.score_benchmark(model, folder, device=device, overwrite=overwrite, **options).as_dict()
+        results = evaluation.score_benchmark(model, folder, device=device, overwrite=overwrite, **options).as_dict()
     if json:
         show(results, as_json=True)
     else:

@@ -34,9 +34,9 @@ def search(
     with working():
         files = {"sheet": sheet, "out": out, "save_index": save_index}
         options: dict[str, Any] = {"model": model, "top": top, "threshold": threshold, "index": index, **files}
-        from mirepr.evaluation.search import photos
+        import mirepr
 
-        results = photos.search(gallery, queries, device=device, overwrite=overwrite, **options).as_dict()
+        results = mirepr.search(gallery, queries, device=device, overwrite=overwrite, **options).as_dict()
     if json:
         show(results, as_json=True)
         return

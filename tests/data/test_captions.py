@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from mirepr.data.captions import read_captions
+from mirepr.data import read_captions
 
 PAIRS = [("2.png", 'a 12" pipe, bent'), ("2.png", "NA"), ("0.png", "un café"), ("1.png", "=1+1"), ("0.png", "a cup")]
 FRAME = pd.DataFrame(PAIRS, columns=["File Name", "Caption"])

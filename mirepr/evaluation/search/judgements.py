@@ -74,6 +74,8 @@ def _all_relevant(items: Any) -> dict[Any, int]:
 
 
 def _read(path: Path) -> Mapping[Any, Any]:
+    import pandas as pd
+
     from mirepr.data.tables.frames import read_frame, read_lines
 
     if path.suffix.lower() == ".json" and isinstance(content := json.loads(path.read_bytes()), dict):
@@ -84,7 +86,7 @@ def _read(path: Path) -> Mapping[Any, Any]:
     separator = "\t" if lines and all(line.strip().count("\t") == 2 for line in lines) else None
     rows = [line.strip().split(separator) for line in lines]
     if separator and not re.fullmatch(r"[-+.\d]+", rows[0][2]):  # BEIR's header
-        return _from_frame(read_frame(path.with_suffix(".tsv"), header=True, text=True, content=path.read_bytes()))
+        return _from_frame(pd.DataFrame(rows[1:], columns=rows[0]))
     if wrong := next((row for row in rows if len(row) not in (3, 4) or len(row) != len(rows[0])), None):
         raise ValueError(
             f"TREC's judgements are lines of a query, 0, an item and a grade, and it has {' '.join(wrong)!r}"

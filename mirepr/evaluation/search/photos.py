@@ -21,7 +21,7 @@ from mirepr.messages import silenced, tell
 from mirepr.models.pretrained.model import all_images
 
 _SAME_PICTURE = 0.9999  # the cosine of a picture with itself, in any batch and on any device
-_COLUMNS = {True: ("query", "rank", "match", "score"), False: ("group", "file")}
+_MATCH_COLUMNS, _GROUP_COLUMNS = ["query", "rank", "match", "score"], ["group", "file"]
 
 
 class _Query(NamedTuple):
@@ -94,9 +94,8 @@ def search(
     else:
         return Listing()
 
-    # With no results the files are still written, or those of an earlier search would stand for this one.
     if out is not None:
-        write_csv(Path(out).expanduser(), table or [dict.fromkeys(_COLUMNS[bool(queries)], "")])
+        write_csv(Path(out).expanduser(), table, columns=_MATCH_COLUMNS if queries else _GROUP_COLUMNS)
     if sheet is not None:
         draw_contact_sheet(_cells(lines, photos), Path(sheet).expanduser(), overwrite=overwrite)
     return listing

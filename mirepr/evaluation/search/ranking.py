@@ -13,6 +13,7 @@ from mirepr.evaluation.search.index import Index, Kind
 from mirepr.evaluation.search.sides import Direction
 from mirepr.evaluation.search.standings import Standings, listed_standings
 from mirepr.evaluation.search.threads import Map
+from mirepr.pairs.kernels import inner_products
 
 MAX_COUNTED = 32  # relevant items per query; past this, sorting is cheaper
 LISTED = 100  # an approximate index lists at least this many items for each query
@@ -44,8 +45,9 @@ def exact_standings(directions: list[Direction], device: torch.device, run: Map)
 
 
 def _has_full_float32() -> bool:
-    """`torch.set_float32_matmul_precision` lets a CPU multiply in bfloat16, and counting's margins would not hold."""
-    return torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
+    """`torch.set_float32_matmul_precision` lets some CPUs multiply in fewer bits, and counting needs them all."""
+    odd = torch.full((128, 256), 1 + 2**-15, dtype=torch.float32, device="cpu")
+    return inner_products(odd, torch.ones_like(odd))[0, 0].item() > 256
 
 
 def searched_standings(

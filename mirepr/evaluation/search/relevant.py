@@ -34,7 +34,9 @@ class _Rule(NamedTuple):
 
 def comparable(tables: list[Table], *, find_key: bool) -> list[Table]:
     """The queries and any gallery, with finite features in the same columns, if one model made them."""
-    check_same_maker({table.source: table.made_by for table in tables})
+    check_same_maker(
+        {f"{x.source}, the {role},": x.made_by for role, x in zip(("queries", "gallery"), tables, strict=False)}
+    )
     if len(tables) == 2:
         tables = list(with_same_columns(*(with_shared_ids(*tables) if find_key else tables)))
     tables = [replace(each, features=as_features(each.features, each.source, keep_float64=True)) for each in tables]

@@ -19,12 +19,12 @@ _MULTIPLIES_PER_THREAD = 2**26
 def thread_map(multiplies: int) -> Iterator[Map]:
     """A `map` for jobs that mix torch's products with NumPy's loops, which use one core whatever torch does."""
     threads = min(torch.get_num_threads(), _MOST_THREADS, multiplies // _MULTIPLIES_PER_THREAD)
-    if threads < 2:
-        with torch.autocast("cpu", enabled=False):
+    with torch.autocast("cpu", enabled=False):
+        if threads < 2:
             yield lambda function, jobs: list(map(function, jobs))
-        return
-    with ThreadPoolExecutor(threads, initializer=_keep_to_one_core, initargs=(_openmp(),)) as pool:
-        yield lambda function, jobs: list(pool.map(function, jobs))
+            return
+        with ThreadPoolExecutor(threads, initializer=_keep_to_one_core, initargs=(_openmp(),)) as pool:
+            yield lambda function, jobs: list(pool.map(function, jobs))
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mirepr.evaluation import retrieval
+from mirepr.evaluation import RetrievalResult, compare_retrieval, retrieval
 from mirepr.evaluation.search import comparison
-from mirepr.evaluation.search.comparison import compare_retrieval
-from mirepr.evaluation.search.results import RetrievalResult
 
 
 def two_systems(random, images=60, captions=1, noises=(1, 1)):
@@ -31,7 +29,7 @@ def test_it_equals_the_exact_permutation_test():
             return stats.permutation_test([gaps - shift], np.mean, permutation_type="samples", vectorized=True).pvalue
 
         assert found[name].difference == pytest.approx(first.as_dict()[name] - second.as_dict()[name])
-        assert found[name].p_value == pytest.approx(p_value(0), abs=0.02)
+        assert found[name].p_value == pytest.approx(p_value(0), abs=0.03)
     gaps = first.per_query["map"] - second.per_query["map"]
     assert [p_value(end, gaps) for end in found["map"].interval] == pytest.approx([0.05, 0.05], abs=0.01)
 

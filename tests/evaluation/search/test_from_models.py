@@ -18,11 +18,9 @@ from shell import mirepr, results
 from tiny_models import tiny_clip, tiny_text_model
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
-from mirepr import embed, load_model
+from mirepr import embed, load_model, search
 from mirepr.data import load_images
-from mirepr.evaluation.search.benchmarks import score_benchmark
-from mirepr.evaluation.search.cross_modal import score_captions, zero_shot
-from mirepr.evaluation.search.photos import search
+from mirepr.evaluation import score_benchmark, score_captions, zero_shot
 
 NAMES = [f"{kind}/{number}.png" for kind in ("sea_lion", "cat", "dog") for number in range(6)]
 WORDS = ["".join(np.random.default_rng(seed).choice(list("abcdefgh "), 12)).strip() for seed in range(36)]
@@ -66,7 +64,7 @@ def test_recall_both_ways_equals_transformers_alone(clip):
     for k in (1, 5, 10):
         forward = (owners[scores.topk(k).indices] == torch.arange(14)[:, None]).any(1)
         backward = (scores.T.topk(k).indices == owners[:, None]).any(1)
-        expected = pytest.approx([forward.double().mean(), backward.double().mean()])
+        expected = pytest.approx([forward.numpy().mean(), backward.numpy().mean()])
         assert [found[f"hit_rate@{k}"], found["reverse"][f"hit_rate@{k}"]] == expected
     assert "R@10" in mirepr("score", clip, "photos").stdout
     assert results("compare-retrieval", "scores.json", "scores.json", "--reverse")["mrr"]["first"] == pytest.approx(
@@ -90,7 +88,7 @@ def test_zero_shot_takes_the_mean_of_each_class_s_prompts(clip):
     templates, words = ["a {}", "the {} again"], ["sea lion", "kitten", "dog"]
     images, texts = by_transformers(clip, [each.format(word) for word in words for each in templates])
     nearest = (images @ F.normalize(texts.view(3, 2, -1).mean(1)).T).argmax(1)
-    is_right = (nearest == torch.arange(3).repeat_interleave(6)).double()
+    is_right = (nearest == torch.arange(3).repeat_interleave(6)).numpy()
     result = zero_shot(clip, "photos", templates, names={"cat": "kitten"})
     assert result.predictions == {
         name: NAMES[6 * best].partition("/")[0] for name, best in zip(NAMES, nearest, strict=True)

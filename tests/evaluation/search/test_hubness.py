@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from search_data import clustered
 
-from mirepr.evaluation import Index, retrieval
-from mirepr.evaluation.search.hubness import hubness_bias
+from mirepr.evaluation import Index, hubness_bias, retrieval
 
 A, B, TRAIN_A, TRAIN_B = (clustered(60, 60, 1)[0] + 1 + clustered(60, 1, seed)[0] for seed in (2, 3, 4, 5))
 

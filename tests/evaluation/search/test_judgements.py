@@ -9,8 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from search_data import assert_each_query_agrees, clustered, trec_scores
 
-from mirepr.evaluation import Index, retrieval
-from mirepr.evaluation.search.trec_runs import score_run, write_run
+from mirepr.evaluation import Index, retrieval, score_run, write_run
 
 KS = (1, 3, 50)
 QUERIES, ITEMS = [f"q{row}" for row in range(12)], [f"d{row}" for row in range(40)]

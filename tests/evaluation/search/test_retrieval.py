@@ -238,8 +238,11 @@ def test_threads_and_the_callers_flags_change_nothing(monkeypatch):
     assert (torch.get_num_threads(), np.getbufsize()) == before
     with torch.autocast("cpu"):
         assert retrieval(x, y, x_ids, y_ids) == expected
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
-    assert retrieval(x, y, x_ids, y_ids) == expected
+    precision, torch.backends.mkldnn.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision, "bf16"
+    try:
+        assert retrieval(x, y, x_ids, y_ids) == expected
+    finally:
+        torch.backends.mkldnn.matmul.fp32_precision = precision
 
 
 def test_every_device_gives_the_same_scores(device):

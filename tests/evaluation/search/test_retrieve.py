@@ -7,9 +7,8 @@ import pytest
 import torch
 from shell import mirepr, results
 
-from mirepr import align, load_aligner
+from mirepr import align, load_aligner, retrieve
 from mirepr.evaluation import Index, retrieval
-from mirepr.evaluation.search.from_files import retrieve
 from mirepr.provenance import Maker
 
 A = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
