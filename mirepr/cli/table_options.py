@@ -36,7 +36,7 @@ Decimal = Annotated[str | None, _option("The decimal mark in text files, . or ,"
 Encoding = Annotated[
     str | None, _option("The encoding of text files, such as cp1251.", show_default="UTF-8, UTF-16 or Windows-1252")
 ]
-Sheet = Annotated[str | None, _option("The sheet to read from .xlsx files.", show_default="the first")]
+Sheet = Annotated[str | None, _option("The sheet to read from .xlsx files.", show_default="the first with a table")]
 
 
 def read_tables(

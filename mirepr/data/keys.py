@@ -12,7 +12,6 @@ from mirepr.arrays import as_numpy
 UNLABELLED = -1
 # Up to this many distinct numbers can be classes, even if they are fractions.
 _FEW_CLASSES = 20
-# An array of text pads each row to the longest. Past this many times the text itself, it holds objects instead.
 _MOST_PADDING = 8
 
 
@@ -44,8 +43,7 @@ class Keys:
         """Each row's value as text, which is empty if it has none."""
         names = [*self.names, ""]
         lengths = np.fromiter(map(len, names), np.int64, len(names))
-        is_compact = lengths.max() * len(self) <= _MOST_PADDING * (lengths[self.codes].sum() + len(self))
-        return np.array(names, dtype=str if is_compact else object)[self.codes]
+        return np.array(names, dtype=text_type(lengths.max(), lengths[self.codes].sum(), len(self)))[self.codes]
 
 
 def as_keys(values: Any, name: str, rows: int | None = None, *, allow_missing: bool = False) -> Keys:
@@ -65,6 +63,8 @@ def as_keys(values: Any, name: str, rows: int | None = None, *, allow_missing: b
 
 def as_text(values: Any, name: str = "keys") -> np.ndarray:
     """Keys as text, so that the 7 of an array equals the 7 of a CSV file. A missing one is empty."""
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind == "U":
+        return values
     return as_keys(values, name, allow_missing=True).text()
 
 
@@ -113,6 +113,12 @@ def is_continuous(values: Any) -> bool:
         return len(distinct) > min(_FEW_CLASSES, len(finite) / 2)
     # Whole numbers are classes unless they are many, and scattered as prices or scores are.
     return bool(len(distinct) > max(_FEW_CLASSES, len(finite) / 4) and np.ptp(distinct) > 1.25 * len(distinct))
+
+
+def text_type(longest: int, characters: int, rows: int) -> np.dtype:
+    """NumPy's own text pads each row to the longest. Where that would waste memory, objects hold the text."""
+    is_compact = longest * rows <= _MOST_PADDING * (characters + rows)
+    return np.dtype(f"U{max(longest, 1)}" if is_compact else object)
 
 
 def _are_classes(names: list[str]) -> np.ndarray:

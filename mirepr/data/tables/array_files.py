@@ -1,6 +1,7 @@
 """Tables from files of named arrays: NumPy's, PyTorch's, safetensors and MATLAB's."""
 
 import pickle
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,11 +44,9 @@ def open_array_file(path: Path) -> Iterator[Arrays]:
             headers = array_shapes(arrays)
             texts = tuple(name for name, (_, dtype) in headers.items() if dtype.kind in "US")
             yield Arrays({name: shape for name, (shape, _) in headers.items()}, arrays.__getitem__, texts)
-    else:
-        path.stat()  # these libraries' errors for a missing file give no cause
-        loaded = _load_matlab(path) if suffix == ".mat" else _load_tensors(path)
-        texts = tuple(name for name, values in loaded.items() if values.dtype.kind in "USO" and values.ndim == 1)
-        yield Arrays({name: values.shape for name, values in loaded.items()}, loaded.__getitem__, texts)
+        return
+    path.stat()  # these libraries' errors for a missing file give no cause
+    yield {".mat": _open_matlab, ".safetensors": _open_safetensors}.get(suffix, _open_pickle)(path)
 
 
 def table_of_arrays(arrays: Arrays, choices: Choices, path: Path) -> Table:
@@ -74,7 +73,7 @@ def table_of_arrays(arrays: Arrays, choices: Choices, path: Path) -> Table:
         ids=read.get("ids"),
         labels=read.get("labels"),
         used="; ".join(used + [f"{role} from {key!r}" for role, key in roles.items()]),
-        keys={key: as_text(arrays[key], key) for key in beside if key != roles.get("labels")},
+        keys={key: arrays[key] for key in beside if key not in roles.values()},
         made_by=_maker(arrays),
     )
 
@@ -160,43 +159,57 @@ def _as_matrix(values: np.ndarray, categories: bool) -> np.ndarray:
     return matrix
 
 
-def _load_tensors(path: Path) -> dict[str, np.ndarray]:
-    import safetensors.torch
+def _open_safetensors(path: Path) -> Arrays:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        file = safe_open(path, "np")
+    except SafetensorError as error:
+        raise ValueError("it is damaged, or is not a safetensors file") from error
+
+    def load(name: str) -> np.ndarray:
+        is_numpy_type = not file.get_slice(name).get_dtype().startswith(("BF", "F8"))
+        return as_numpy((file if is_numpy_type else safe_open(path, "pt")).get_tensor(name))
+
+    names = file.keys()
+    return Arrays({name: tuple(file.get_slice(name).get_shape()) for name in names}, load)
+
+
+def _open_pickle(path: Path) -> Arrays:
     import torch
 
     try:
-        if path.suffix.lower() == ".safetensors":
-            content = safetensors.torch.load_file(path)
-        else:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, KeyError, IndexError) as error:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
         raise ValueError("it is damaged, or holds objects other than tensors, lists and numbers") from error
-    named = content if isinstance(content, Mapping) else {"arr_0": content}
-    return {str(name): _as_array(values) for name, values in named.items()}
+    named = {str(name): x for name, x in (content if isinstance(content, Mapping) else {"arr_0": content}).items()}
+    texts = tuple(name for name, x in named.items() if isinstance(x, list | tuple) and x and isinstance(x[0], str))
+    arrays = {name: as_text(x) if name in texts else as_numpy(x) for name, x in named.items()}
+    # A copy, since the mapped file may be replaced while the table is in use.
+    return Arrays({name: x.shape for name, x in arrays.items()}, lambda name: arrays[name].copy(), texts)
 
 
-def _as_array(values: Any) -> np.ndarray:
-    is_text = isinstance(values, list | tuple) and any(isinstance(value, str) for value in values[:1])
-    return as_text(values) if is_text else as_numpy(values)
-
-
-def _load_matlab(path: Path) -> dict[str, np.ndarray]:
+def _open_matlab(path: Path) -> Arrays:
     from scipy import io, sparse
 
-    try:
-        content = io.loadmat(path)
-    except NotImplementedError:
-        raise ValueError("it is in MATLAB's version 7.3, which is HDF5: save it with -v7") from None
-    except (io.matlab.MatReadError, OSError, TypeError, IndexError) as error:
-        raise ValueError("it is damaged, or is not a MATLAB file") from error
+    def read(function: Callable[..., Any], **options: Any) -> Any:
+        try:
+            return function(path, **options)
+        except NotImplementedError:
+            raise ValueError("it is in MATLAB's version 7.3, which is HDF5: save it with -v7") from None
+        except (io.matlab.MatReadError, OSError, TypeError, IndexError) as error:
+            raise ValueError("it is damaged, or is not a MATLAB file") from error
 
-    def plain(values: Any) -> np.ndarray:
+    def load(name: str) -> np.ndarray:
+        values = read(io.loadmat, variable_names=[name])[name]
         values = values.toarray() if sparse.issparse(values) else values
         if values.dtype.kind == "U":  # the rows of a character matrix are padded with spaces
-            return np.char.rstrip(values)
-        if values.dtype.kind == "O" and all(np.size(cell) == 1 for cell in values.flat):
-            values = np.array([np.asarray(cell).item() for cell in values.flat], dtype=object).reshape(values.shape)
-        # MATLAB has no arrays of one dimension.
-        return values.ravel() if values.ndim == 2 and 1 in values.shape else values
+            values = np.char.rstrip(values)
+        elif values.dtype.kind == "O" and all(np.size(cell) == 1 for cell in values.flat):
+            values = np.array([np.asarray(cell).item() for cell in values.flat], dtype=object)
+        return values.ravel() if len(shapes[name]) == 1 else values
 
-    return {name: plain(values) for name, values in content.items() if not name.startswith("__")}
+    found = read(io.whosmat)
+    # MATLAB has no arrays of one dimension.
+    shapes = {name: (max(shape),) if len(shape) == 2 and 1 in shape else shape for name, shape, _ in found}
+    return Arrays(shapes, load, tuple(name for name, _, kind in found if kind in ("char", "cell")))

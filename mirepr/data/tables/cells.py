@@ -24,9 +24,10 @@ def is_missing(cell: str) -> bool:
 
 def are_numbers(cells: Iterable[str]) -> bool:
     """Whether at least half are. A column of nothing but NaN is a column of numbers gone wrong."""
-    filled = [cell for cell in cells if cell.strip()]
-    given = [cell for cell in filled if not is_missing(cell)]
-    return 2 * sum(map(is_number, given)) >= len(given) and bool(filled)
+    filled = [cell for cell in map(str.strip, cells) if cell]
+    others = [cell for cell in filled if not _NUMBER.fullmatch(cell)]
+    words = [cell for cell in others if cell.lower() not in MISSING]
+    return bool(filled) and len(filled) - len(others) >= len(words)
 
 
 def is_ambiguous(cell: str) -> bool:

@@ -25,7 +25,7 @@ def match_file_names(names: Iterable[Any], known: Iterable[Any]) -> np.ndarray:
     for split in (_parts, _parts_without_suffix):
         if waiting := {name: split(name) for name in names if name not in found}:
             taken = set(found.values())
-            matches = _match_tails(waiting, [split(name) for name in known])
+            matches = _match_tails(waiting, [split(name) for name in known], may_move=not found)
             found |= {name: place for name, place in matches.items() if place not in taken}
     return np.array([found.get(name, _NO_MATCH) for name in names], dtype=np.int64)
 
@@ -35,7 +35,7 @@ def looks_like_file(name: str) -> bool:
     return bool(stem) and 2 <= len(suffix) <= 4 and suffix.isalnum() and suffix[0].isalpha()
 
 
-def _match_tails(names: dict[str, Parts], known: list[Parts]) -> dict[str, int]:
+def _match_tails(names: dict[str, Parts], known: list[Parts], may_move: bool) -> dict[str, int]:
     """Each name goes to the one file that shares most of its end."""
     by_tail: dict[Parts, list[int]] = defaultdict(list)
     for place, parts in enumerate(known):
@@ -60,7 +60,7 @@ def _match_tails(names: dict[str, Parts], known: list[Parts]) -> dict[str, int]:
         if len({names[name] for name in best}) == 1:
             matches |= dict.fromkeys(best, place)
     # Different folders are two names for one place only if every match goes from the one to the other.
-    is_one_move = len({roots.get(name) for name in matches}) == 1
+    is_one_move = may_move and len({roots.get(name) for name in matches}) == 1
     return {name: place for name, place in matches.items() if is_one_move or name not in roots}
 
 

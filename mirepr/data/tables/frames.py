@@ -4,21 +4,19 @@ import importlib.util
 import io
 import json
 import os
-import re
-import unicodedata
 import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mirepr.arrays import reading
-from mirepr.data.tables.delimited import BLOCK_CHARACTERS, TextColumns, read_delimited
+from mirepr.data.tables.delimited import TextColumns, read_delimited
 from mirepr.data.tables.sheet import Sheet
-from mirepr.data.tables.text import format_of, open_text
+from mirepr.data.tables.text import format_of, read_blocks
 from mirepr.data.tables.text import read_lines as read_lines
 from mirepr.messages import tell
 
@@ -27,6 +25,8 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 FRAME_SUFFIXES = (*DELIMITED_SUFFIXES, *_JSON_SUFFIXES, ".parquet", ".xlsx")
 # A workbook's cells, and a JSON document's, become Python objects all at once.
 MAX_WHOLE_BYTES = 2**30
+_MOST_NOTES = 20  # a sheet with one column and no more rows than this is a cover
+_PARQUET_VALUES = 2**21  # read at a time
 
 
 @dataclass(frozen=True)
@@ -70,24 +70,6 @@ def read_frame(
     return pd.concat(frames) if len(frames) > 1 else frames[0]
 
 
-def read_column(path: Path, rows: int, encoding: str | None) -> Any:
-    """The ids or labels in a file of their own. Row numbers beside them, and one heading above, are passed over."""
-    if format_of(path) == ".txt":
-        lines = [unicodedata.normalize("NFC", line) for line in read_lines(path, encoding)]
-        if not all(re.match(rf"{row}[,;\t]", line) for row, line in enumerate(lines)):
-            return lines
-    frame = read_frame(path, header=False, encoding=encoding, text=True)
-    is_headed = len(frame) == rows + 1 and (
-        frame.iloc[0].isna().any() or frame.iloc[0, -1] not in set(frame.iloc[1:, -1])
-    )
-    frame = frame.iloc[int(is_headed) :]
-    if frame.shape[1] == 2 and frame.iloc[:, 0].tolist() == list(map(str, range(len(frame)))):
-        frame = frame.iloc[:, 1:]
-    if frame.shape[1] > 1:
-        raise ValueError(f"it has {frame.shape[1]} columns, and must have one, in the order of the features' rows")
-    return Sheet(frame.set_axis([0], axis=1), [""], [False]).keys(0)
-
-
 def read_sheets(
     path: Path, dialect: Dialect, text_columns: TextColumns, content: bytes | None = None
 ) -> Iterator[Sheet]:
@@ -101,27 +83,22 @@ def read_sheets(
         raise ValueError("it has no rows")
 
 
-def with_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with its index as its first columns. An index with no name keeps none."""
-    index = frame.index.to_frame(
-        index=False, name=[f"{name or ''}" for name in frame.index.names], allow_duplicates=True
-    )
-    return pd.concat([index, frame.reset_index(drop=True)], axis=1)
-
-
 def _read_sheets(path: Path, dialect: Dialect, text_columns: TextColumns, content: bytes | None) -> Iterator[Sheet]:
     kind, source = format_of(path), path if content is None else io.BytesIO(content)
     if kind == ".parquet":
-        yield _read_parquet(source)
+        yield from _read_parquet(source)
     elif kind == ".xlsx":
-        cells = io.StringIO(_read_workbook(source, dialect.sheet, path).to_csv(header=False, index=False))
-        yield from read_delimited(cells, text_columns, dialect.header, dialect.decimal, delimiter=",")
-    elif kind in FRAME_SUFFIXES:
-        with open_text(path, dialect.encoding, content) as file:
-            if kind in _JSON_SUFFIXES:
-                yield from _read_json(file, kind)
-            else:
-                yield from read_delimited(file, text_columns, dialect.header, dialect.decimal)
+        cells = _read_workbook(source, dialect.sheet, path).to_csv(header=False, index=False).encode()
+        yield from read_delimited(iter([cells]), text_columns, dialect.header, dialect.decimal, delimiter=",")
+    elif kind in _JSON_SUFFIXES:
+        read = _read_json if kind == ".json" else _read_json_lines
+        yield from read(read_blocks(path, dialect.encoding, content))
+    elif kind in DELIMITED_SUFFIXES:
+        blocks = read_blocks(path, dialect.encoding, content)
+        is_plain = content is None and dialect.encoding is None and path.suffix.lower() == kind
+        yield from read_delimited(
+            blocks, text_columns, dialect.header, dialect.decimal, file=path if is_plain else None
+        )
     else:
         raise ValueError(f"tables come as {', '.join(FRAME_SUFFIXES)}")
 
@@ -131,15 +108,29 @@ def _require(module: str, extra: str) -> None:
         raise ImportError(f'.{extra} files need {module}: pip install "mirepr[{extra}]"')
 
 
-def _read_parquet(source: Any) -> Sheet:
+def _read_parquet(source: Any) -> Iterator[Sheet]:
     _require("pyarrow", "parquet")
     from pyarrow import parquet
 
-    if isinstance(source, Path):
-        source.stat()  # pyarrow's error for a missing file gives no cause
-    frame = parquet.read_table(source).to_pandas(integer_object_nulls=True, split_blocks=True, self_destruct=True)
-    has_index = frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame)))
-    return Sheet.of(with_index(frame) if has_index else frame, range(1, len(frame) + 1))
+    with source.open("rb") if isinstance(source, Path) else source as stored:
+        file = parquet.ParquetFile(stored, pre_buffer=False, buffer_size=2**16)
+        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+        values = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
+        batch_size = 1 + _PARQUET_VALUES * file.metadata.num_rows // max(values, 1)
+        # pandas stores an index that counts as a range, and any other as columns.
+        levels = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        rows_above = 0
+        for batch in file.iter_batches(batch_size):
+            frame = batch.to_pandas(integer_object_nulls=True, ignore_metadata=True)
+            rows = rows_above + np.arange(len(frame))
+            rows_above += len(frame)
+            for level in reversed(levels):
+                if isinstance(level, str):
+                    name = "" if level.startswith("__index_level_") else level
+                    frame.insert(0, name, frame.pop(level), allow_duplicates=True)
+                elif level["name"] is not None or (level["start"], level["step"]) != (0, 1):
+                    frame.insert(0, level["name"] or "", level["start"] + level["step"] * rows, allow_duplicates=True)
+            yield Sheet.of(frame, rows + 1)
 
 
 def _read_workbook(source: Any, sheet: str | int | None, path: Path) -> pd.DataFrame:
@@ -151,11 +142,15 @@ def _read_workbook(source: Any, sheet: str | int | None, path: Path) -> pd.DataF
     with pd.ExcelFile(source, engine="openpyxl") as book:
         names = list(map(str, book.sheet_names))
         by_choice = {str(place): name for place, name in enumerate(names)} | {name.lower(): name for name in names}
-        if (name := by_choice.get(str(sheet or 0).lower())) is None:
+        if sheet is not None and str(sheet).lower() not in by_choice:
             raise ValueError(f"it has no sheet {sheet!r} among {', '.join(map(repr, names))}")
+        for name in names if sheet is None else [by_choice[str(sheet).lower()]]:
+            cells = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+            if min(cells.shape) > 1 or len(cells) > _MOST_NOTES:
+                break
         if sheet is None and len(names) > 1:
-            tell(f"{path} has the sheets {', '.join(map(repr, names))}: the first is read, and --sheet chooses another")
-        return book.parse(name, header=None, dtype=object, na_filter=False)
+            tell(f"{path} has the sheets {', '.join(map(repr, names))}: {name!r} is read, and --sheet chooses another")
+        return cells
 
 
 def _check_whole_size(size: int, formats: str) -> None:
@@ -165,23 +160,24 @@ def _check_whole_size(size: int, formats: str) -> None:
         )
 
 
-def _read_json(file: IO[str], kind: str) -> Iterator[Sheet]:
-    """Python's parser is used because pandas' rounds large integers, or refuses them."""
-    if kind == ".json":
-        text = file.read(MAX_WHOLE_BYTES + 1)
+def _read_json(blocks: Iterator[bytes]) -> Iterator[Sheet]:
+    text = bytearray()
+    for block in blocks:
+        text += block
         _check_whole_size(len(text), "JSON lines")
-        try:
-            document = json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            file = io.StringIO(text)
-        else:
-            yield _from_records(document, None)
-            return
+    try:
+        yield _from_records(json.loads(text), None)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+        yield from _read_json_lines(iter([bytes(text)]))
+
+
+def _read_json_lines(blocks: Iterator[bytes]) -> Iterator[Sheet]:
+    """Python's parser is used because pandas' rounds large integers, or refuses them."""
     lines_above = 0
-    while lines := file.readlines(BLOCK_CHARACTERS):
-        records = {}
+    for block in blocks:
+        lines, records = block.splitlines(), {}
         for number, line in enumerate(lines, lines_above + 1):
             try:
                 if line.strip():
@@ -225,5 +221,5 @@ def _settled_column(sheet: Sheet, column: int, is_text: bool) -> Any:
             return values.astype(np.int64) if np.isfinite(values).all() and not (values % 1).any() else values
     if is_text and not sheet.is_typed:
         return cells.str.strip()
-    keys = sheet.keys(column)
+    keys = sheet.keys(column).to_numpy(object)
     return np.where(keys == "", np.nan, keys)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -15,7 +16,8 @@ from mirepr.data.tables.cells import are_numbers, find_decimal_mark, is_inexact,
 
 # Where two fit equally well, the earlier wins: a file with semicolons may have decimal commas.
 _DELIMITERS = "\t;|, "
-_SAMPLED_ROWS, _SAMPLED_CELLS, _LEAST_ROWS = 200, 4000, 12
+_SAMPLED_ROWS, _SAMPLED_CELLS, _LEAST_ROWS = 200, 2000, 8
+SAMPLED_BYTES = 2**18
 _FILE_NAME = re.compile(r".+\.[a-zA-Z][a-zA-Z\d]{1,3}")
 
 Row = list[str]
@@ -26,18 +28,27 @@ class Layout:
     delimiter: str
     decimal: str | None  # None if the file does not show which mark it uses
     skipped: int  # rows above the data: titles, blank rows and the header
+    is_padded: bool  # whether spaces follow delimiters
+    length: int  # of a row, in cells
     span: range  # the table's cells in a row, without blank margins
     names: list[str] | None
     is_numeric: list[bool]
     is_inexact: list[bool]
 
+    def quoting(self, text: str) -> Any:
+        return quoting_of(text, self.delimiter, self.length)
+
+    @cached_property
+    def words(self) -> set[int]:
+        return {column for column, is_numeric in enumerate(self.is_numeric) if not is_numeric}
+
 
 def find_layout(text: str, header: bool | None, decimal: str | None, delimiter: str | None = None) -> Layout:
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ',', got {decimal!r}")
-    if "\0" in text[:1000]:
+    if text[:1000].count("\0") > 3:
         raise ValueError("it is not text, or its encoding needs naming, as in --encoding=utf-16-le")
-    sample = "".join(islice(io.StringIO(text[: 2**21], newline=None), 10 * _SAMPLED_ROWS))
+    sample = "".join(islice(io.StringIO(text, newline=None), 10 * _SAMPLED_ROWS))
     sample = re.sub("(?m)^# ", "", sample)  # NumPy writes a header as a comment
     if not sample.strip(_DELIMITERS + '\n"'):
         raise ValueError("it is empty")
@@ -49,7 +60,8 @@ def find_layout(text: str, header: bool | None, decimal: str | None, delimiter: 
     top = _count_titles(list(rows))
     places, rows = places[top:], rows[top:]
     length = _commonest(map(len, rows))
-    if len(rows[0]) == length - 1 and _filled(rows[-1])[-1] == length - 1 and not any(map(is_number, rows[0])):
+    is_heading = not any(map(is_number, rows[0])) or (delimiter == " " and rows[0][:2] == ["0", "1"])
+    if len(rows[0]) == length - 1 and _filled(rows[-1])[-1] == length - 1 and is_heading:
         rows[0].insert(0, "")  # R gives its row names no heading
     used = [column for row in rows for column in _filled(row) if column < length]
     span = range(min(used), max(used) + 1)
@@ -66,6 +78,8 @@ def find_layout(text: str, header: bool | None, decimal: str | None, delimiter: 
         delimiter,
         decimal or find_decimal_mark(_some_cells(numbers), delimiter),
         skipped=places[0] + header,
+        is_padded=delimiter == " " or f"{delimiter} " in sample,
+        length=length,
         span=span,
         names=table[0] if header else None,
         is_numeric=is_numeric,
@@ -77,16 +91,17 @@ def split_rows(lines: Any, delimiter: str, quoting: Any = csv.QUOTE_MINIMAL) -> 
     return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
 
 
-def quoting_of(text: str, delimiter: str) -> Any:
+def quoting_of(text: str, delimiter: str, length: int | None = None) -> Any:
     """Tab-separated files often quote nothing. Then quotes are unpaired or mid-cell, yet every line is a whole row."""
     if delimiter != "\t" or '"' not in text:
         return csv.QUOTE_MINIMAL
     lines = [line for line in text.split("\n") if line.strip()]
     counts = [line.count("\t") for line in lines]
-    first = next((place for place, count in enumerate(counts) if count), 0)
+    first = next((place for place, count in enumerate(counts) if count or '"' in lines[place]), 0)
     cells = (cell.strip() for line in lines if '"' in line for cell in line.split("\t"))
     is_stray = any(cell.startswith('"') and not re.fullmatch(r'"([^"]|"")*"', cell) for cell in cells)
-    return csv.QUOTE_NONE if is_stray and len(set(counts[first:])) == 1 else csv.QUOTE_MINIMAL
+    lines_up = set(counts[first:]) == {length - 1 if length else counts[-1]}
+    return csv.QUOTE_NONE if is_stray and lines_up else csv.QUOTE_MINIMAL
 
 
 def _sampled_rows(sample: str, delimiter: str) -> Iterator[tuple[int, Row]]:
@@ -94,7 +109,7 @@ def _sampled_rows(sample: str, delimiter: str) -> Iterator[tuple[int, Row]]:
     rows = enumerate(split_rows(io.StringIO(sample), delimiter, quoting_of(sample, delimiter)))
     cells = 0
     try:
-        for count, (place, row) in enumerate((place, row) for place, row in rows if _filled(row)):
+        for count, (place, row) in enumerate((place, row) for place, row in rows if any(map(str.strip, row))):
             if count >= _SAMPLED_ROWS or (count >= _LEAST_ROWS and cells > _SAMPLED_CELLS):
                 return
             cells += len(row)
@@ -116,12 +131,11 @@ def _find_delimiter(sample: str, decimal: str | None) -> str:
         rows = [row for _, row in islice(_sampled_rows(sample, delimiter), 30)]
         length = _commonest(map(len, rows))
         whole = [row for row in rows if len(row) == length]
-        words = [cell for row in whole[-3:] for cell in row if not is_number(cell)]
-        has_numbers = any(any(map(is_number, row)) for row in whole[-3:])
-        if delimiter == " " and (not has_numbers or any(mark in word for word in words for mark in _DELIMITERS[:-1])):
-            continue
-        if length > 1 and 2 * len(whole) >= len(rows):
-            fits[delimiter] = (round(len(whole) / len(rows), 3), delimiter == "\t", -sum(map(len, words)))
+        cells = [cell for row in whole[-3:] for cell in row]
+        if length > 1 and 2 * len(whole) >= len(rows) and (delimiter != " " or any(map(is_number, cells))):
+            # Text often has spaces in it and seldom tabs, so spaces must fit better.
+            text = sum(len(cell) for cell in cells if not is_number(cell)) * (2 if delimiter == " " else 1)
+            fits[delimiter] = (len(whole) / len(rows), delimiter == "\t", -text)
     return max(fits, key=fits.__getitem__, default=",")
 
 
@@ -149,8 +163,10 @@ def _starts_with_header(table: list[Row], decimal: str | None) -> bool:
     numbered = [place for place in over_numbers if is_number(top[place])]
     if words and len(words) >= sum(map(is_number, heads)):
         return True
-    if not top[0] and all(top[1:]) and len(top) > 1 and top[1] == "0":  # pandas' header beside its index
-        return True
+    is_beside_index = not top[0] and all(top[1:])
+    is_beside_id = any(re.fullmatch("(.*_)?id", cell.lower()) for cell in top)
+    if (is_beside_index and over_numbers == [0]) or ((is_beside_index or is_beside_id) and "0" in top):
+        return True  # as pandas writes one
     values = np.array([[parse_number(row[place], decimal or ".") for place in numbered] for row in table])
     return bool(numbered) and _are_names(values[0], values[1:], all(top[place].isdigit() for place in numbered))
 
@@ -179,4 +195,4 @@ def _commonest(counts: Any) -> int:
 
 
 def _some_cells(lists: Any) -> Iterator[str]:
-    return islice((cell for cells in lists for cell in cells if "." in cell or "," in cell), 500)
+    return islice((cell for cells in lists for cell in cells if "." in cell or "," in cell), 300)

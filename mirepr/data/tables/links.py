@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from mirepr.data.keys import Keys, as_keys, as_text
+from mirepr.data.keys import as_text
 from mirepr.data.tables.file_names import looks_like_file, match_file_names
 from mirepr.data.tables.table import Table, counts_rows, is_id_name, is_row_number_name, plain_name
 
@@ -15,8 +16,16 @@ from mirepr.data.tables.table import Table, counts_rows, is_id_name, is_row_numb
 @dataclass(frozen=True, eq=False)
 class KeyColumn:
     name: str
-    text: np.ndarray
+    cells: Any
     is_ids: bool = False
+
+    @cached_property
+    def text(self) -> np.ndarray:
+        return as_text(self.cells)
+
+    @cached_property
+    def top(self) -> list[str]:
+        return as_text(self.cells[:100]).tolist()
 
     @cached_property
     def values(self) -> list[str]:
@@ -32,11 +41,11 @@ class KeyColumn:
 
     @cached_property
     def is_numeric(self) -> bool:
-        return all(value.lstrip("-").isdecimal() and len(value) < 100 for value in self.values[:100])
+        return all(value.lstrip("-").isdecimal() and len(value) < 100 for value in self.top)
 
     @cached_property
     def counts_rows(self) -> bool:
-        return self.is_numeric and counts_rows(np.array([float(value) for value in self.values[:100]]))
+        return self.is_numeric and counts_rows(np.array([float(value) for value in self.top]))
 
     @property
     def is_index(self) -> bool:
@@ -44,7 +53,7 @@ class KeyColumn:
 
     @property
     def names_files(self) -> bool:
-        return looks_like_file(self.values[0])
+        return looks_like_file(self.top[0])
 
     def describe(self) -> str:
         return repr(self.name) if self.name else "the index"
@@ -97,10 +106,6 @@ class Link:
     def describe(self) -> str:
         return " and ".join(dict.fromkeys(column.describe() for column in self.columns))
 
-    def keys(self) -> Keys:
-        """Those of the first table's rows, and then the second's."""
-        return as_keys(self.a.values + self.b.values, "keys")
-
 
 def find_links(first: Table, second: Table) -> list[Link]:
     """The pairs of columns that may be one key, the most trusted first."""
@@ -110,12 +115,11 @@ def find_links(first: Table, second: Table) -> list[Link]:
 
 
 def _key_columns(table: Table, other: Table) -> Iterator[KeyColumn]:
-    ids = None if table.ids is None else as_text(table.ids) if np.asarray(table.ids).dtype.kind != "U" else table.ids
-    own = [name for name, values in table.keys.items() if ids is not None and np.array_equal(values, ids)]
-    if ids is not None:
-        yield KeyColumn([*own, "ids"][0], np.asarray(ids), is_ids=True)
+    own = [name for name, values in table.keys.items() if values is table.ids]
+    if table.ids is not None:
+        yield KeyColumn([*own, "ids"][0], table.ids, is_ids=True)
     yield from (KeyColumn(name, values) for name, values in table.keys.items() if name not in own)
-    yield from (KeyColumn(name, as_text(values)) for name, values in _whole_features(table, other).items())
+    yield from (KeyColumn(name, values) for name, values in _whole_features(table, other).items())
 
 
 def _whole_features(table: Table, other: Table) -> dict[str, np.ndarray]:
@@ -155,4 +159,4 @@ def _respelled(column: KeyColumn, model: KeyColumn) -> KeyColumn:
     known, names = sorted(model.distinct), sorted(column.distinct)
     places = match_file_names(names, known).tolist()
     spelling = {name: name if place < 0 else known[place] for name, place in zip(names, places, strict=True)}
-    return KeyColumn(column.name, as_text([spelling[value] for value in column.values]))
+    return KeyColumn(column.name, [spelling[value] for value in column.values])

@@ -10,7 +10,7 @@ from mirepr.arrays import as_features, fingerprint
 from mirepr.data.keys import Keys, as_keys, as_labels, as_text
 from mirepr.data.splits import divide_groups
 from mirepr.data.tables.joining import join
-from mirepr.data.tables.reading import as_table as as_table
+from mirepr.data.tables.reading import as_table
 from mirepr.data.tables.table import Table
 
 
@@ -93,7 +93,3 @@ def read_pairs(a: Any, b: Any, ids: Any = None, labels: Any = None) -> PairedDat
         rows_b=joined.rows_b,
         released_codes=(groups if had_ids else own_groups, None if label_keys is None else label_keys.codes),
     )
-
-
-def agreed_keys(first: Table, second: Table, role: str) -> np.ndarray | None:
-    return getattr(join(first, second), role)

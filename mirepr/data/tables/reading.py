@@ -42,7 +42,7 @@ def read_table(
         header: Whether the first row names the columns, if that should not be worked out.
         decimal: The decimal mark, "." or ",", if that should not be worked out.
         encoding: That of a text file which is not in UTF-8, UTF-16 or Windows-1252, such as "cp1251".
-        sheet: The name or the position of a workbook's sheet. The default is the first.
+        sheet: The name or the position of a workbook's sheet. The default is the first that holds a table.
         categories: Whether features may be text, dates or gaps. Text is used where `features` names it, or where
             nothing else is a feature.
 
@@ -69,7 +69,7 @@ def read_table(
             dialect = Dialect(header, decimal, encoding, sheet)
             table = table_of(read_sheets(path, dialect, lambda names: key_columns(names, choices)), choices)
     for role, file in files.items():
-        values: dict[str, Any] = {role: _read_beside(file, role, len(table), encoding)}
+        values: dict[str, Any] = {role: _read_beside(file, role, table, encoding)}
         table = replace(table, **values, used=f"{table.used}; {role} from {file}")
     return _told(replace(table, source=str(path)), id)
 
@@ -109,10 +109,9 @@ def _from_pandas(source: Any, choices: Choices) -> Table:
     choices = choices if source.ndim == 2 else replace(choices, features=":", id="")
     table = table_of(iter([Sheet.of(frame, range(len(frame)))]), choices, is_frame=True)
     levels = {str(name or ""): frame.index.get_level_values(place) for place, name in enumerate(frame.index.names)}
-    keys = {name: as_text(values, "the index") for name, values in levels.items()}
-    named = [values for name, values in keys.items() if name.lower() in ("id", "ids")]
-    ids = named[0] if named and table.ids is None else table.ids
-    return replace(table, ids=ids, keys=keys | table.keys)
+    named = [values for name, values in levels.items() if name.lower() in ("id", "ids")]
+    ids = as_text(named[0]) if named and table.ids is None else table.ids
+    return replace(table, ids=ids, keys=levels | table.keys)
 
 
 def _told(table: Table, id: Columns) -> Table:
@@ -121,7 +120,7 @@ def _told(table: Table, id: Columns) -> Table:
     if id == "":
         return replace(table, ids=None, keys={}, is_chosen=True)
     if id is not None and table.ids is not None and len(set(table.ids.tolist())) == len(table):
-        return replace(table, keys={name: x for name, x in table.keys.items() if np.array_equal(x, table.ids)})
+        return replace(table, keys={name: x for name, x in table.keys.items() if x is table.ids})
     return table
 
 
@@ -134,13 +133,13 @@ def _as_file(choice: Columns) -> Path | None:
     return path if is_known or (path.suffix and path.is_file()) else None
 
 
-def _read_beside(path: Path, role: str, rows: int, encoding: str | None) -> np.ndarray:
+def _read_beside(path: Path, role: str, table: Table, encoding: str | None) -> np.ndarray:
     with reading(path):
         if path.suffix.lower() not in ARRAY_SUFFIXES:
-            from mirepr.data.tables.frames import read_column
+            from mirepr.data.tables.beside import read_column
 
-            return as_role(read_column(path, rows, encoding), role, rows)
+            return as_role(read_column(path, table, encoding), role, len(table))
         with open_array_file(path) as arrays:
             if len(arrays.shapes) != 1:
                 raise ValueError(f"it should hold one array, and has {', '.join(arrays.shapes) or 'none'}")
-            return as_role(arrays[next(iter(arrays.shapes))], role, rows)
+            return as_role(arrays[next(iter(arrays.shapes))], role, len(table))

@@ -1,16 +1,16 @@
 """From sheets to a `Table`: which columns are features, and which may be keys."""
 
 import re
+import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from mirepr.data.keys import as_text
+from mirepr.data.keys import text_type
 from mirepr.data.tables.choices import ID_NAMES, Choices, describe_use, pick, pick_one, spans
 from mirepr.data.tables.sheet import Sheet
 from mirepr.data.tables.table import Table, counts_rows, is_id_name, is_row_number_name
@@ -20,6 +20,7 @@ MAX_CELLS = 2**30
 _MANY_CELLS = 2**19
 _NEVER_FEATURES = re.compile(r"(.*[ _])?(id|ids)|index|row|unnamed: \d+")
 _ANSWERS = re.compile(r"(.*[ _])?(label|labels)|class|target|split")
+_WITH_UNIT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?\d[\d.,]*( ?[%€$£]| [a-zA-Zµ°]{1,3})")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 
 
@@ -47,14 +48,18 @@ def table_of(sheets: Iterator[Sheet], choices: Choices, *, is_frame: bool = Fals
         sheet = _with_columns_of(first, sheet)
         features = _appended(features, _features(sheet, columns, lengths, choices.categories))
         for column, parts in cells.items():
-            parts.append(sheet.keys(column))
+            is_counter = sheet.frame[column].dtype.kind == "i" and column not in roles.values()
+            parts.append(sheet.frame[column].copy() if is_counter else sheet.keys(column))
         if "ids" in roles and (gaps := np.flatnonzero(cells[roles["ids"]][-1] == "")).size:
             raise sheet.error(gaps[0], roles["ids"], "is empty")
     assert features is not None
     if not first.is_typed:
         _refuse_totals(sheet, features)
 
-    keys = {column: as_text(np.concatenate(parts)) for column, parts in cells.items()}
+    if "labels" in roles and (pair := _two_spellings(pd.concat(cells[roles["labels"]]).unique())):
+        warnings.warn(f"the labels {pair[0]!r} and {pair[1]!r} are taken as two classes", stacklevel=2)
+
+    keys = {c: _as_array(x) if c in roles.values() else pd.concat(x, ignore_index=True).array for c, x in cells.items()}
     return Table(
         features,
         ids=keys[roles["ids"]] if "ids" in roles else None,
@@ -66,6 +71,18 @@ def table_of(sheets: Iterator[Sheet], choices: Choices, *, is_frame: bool = Fals
         },
         is_chosen=choices.features is not None,
     )
+
+
+def _as_array(parts: list[pd.Series]) -> np.ndarray:
+    """Each part is let go once it is copied."""
+    sizes = [(lengths.max(), lengths.sum(), len(lengths)) for lengths in (part.str.len() for part in parts)]
+    longest, characters, rows = zip(*sizes, strict=True)
+    array, end = np.empty(sum(rows), text_type(max(longest), sum(characters), sum(rows))), sum(rows)
+    while parts:
+        part = parts.pop()
+        array[end - len(part) : end] = part.to_numpy(object)
+        end -= len(part)
+    return array
 
 
 def _roles(names: list[str], choices: Choices) -> dict[str, int]:
@@ -84,6 +101,10 @@ def _default_features(sheet: Sheet, free: list[int], categories: bool, is_frame:
     else:
         wanted = [column for column in wanted if not _ANSWERS.fullmatch(names[column].lower())]
         columns = _without_serial_numbers(sheet, [column for column in wanted if sheet.is_numeric[column]])
+
+    for column in (column for column in wanted if column not in columns and not sheet.is_numeric[column]):
+        if _WITH_UNIT.fullmatch(cell := str(sheet.first(column))):
+            warnings.warn(f"column {names[column] or column!r} is text, such as {cell!r}, and no feature", stacklevel=2)
 
     vectors = [column for column in wanted if sheet.vector_length(column) > len(columns)]
     if len(vectors) > 1:
@@ -113,20 +134,20 @@ def _is_named_as_id(sheet: Sheet, column: int) -> bool:
     if _NEVER_FEATURES.fullmatch(name.lower()):
         return True
     is_named = is_id_name(name) or (bool(name) and is_row_number_name(name))
-    return is_named and not any(re.search(r"\d[.,]\d", key) for key in sheet.keys(column)[:1000])
+    return is_named and not any(re.search(r"\d[.,]\d*[1-9]", key) for key in map(str, sheet.frame[column].iloc[:1000]))
 
 
 def _tells_rows_apart(sheet: Sheet, column: int) -> bool:
-    return sheet.holds_lists(column) or len(set(sheet.keys(column))) == len(sheet)
+    return sheet.holds_lists(column) or sheet.keys(column).is_unique
 
 
 def _without_serial_numbers(sheet: Sheet, columns: list[int]) -> list[int]:
     """Row numbers, and whole numbers that never repeat although measurements as close together would have to."""
     top = replace(sheet, frame=sheet.frame.iloc[:1000])
-    values = top.matrix(columns, allow_missing=True).T if columns else np.empty((0, 0))
+    values = top.matrix(columns, allow_missing=True).T.astype(np.float64) if columns else np.empty((0, 0))
     kept = []
     for column, x in zip(columns, values, strict=True):
-        is_distinct_whole = x[0] % 1 == 0 and (x % 1 == 0).all() and len(np.unique(x)) == len(x)
+        is_distinct_whole = x[0].is_integer() and (x == x.round()).all() and len(np.unique(x)) == len(x)
         is_crowded = is_distinct_whole and len(columns) > 1 and len(x) ** 2 > 30 * (np.ptp(x) + 1)
         if not (is_distinct_whole and (counts_rows(x) or is_crowded)):
             kept.append(column)
@@ -166,40 +187,53 @@ def _column(sheet: Sheet, column: int, categories: bool) -> np.ndarray:
         return sheet.numbers(column, allow_missing=categories)
     if sheet.is_time(column) and not is_category:
         return sheet.seconds(column)
-    names, spellings = sheet.keys(column), dict[str, str]()
-    for name in () if sheet.is_typed else dict.fromkeys(names):
-        if (known := spellings.setdefault(name.casefold(), name)) != name:
-            advice = "spell one category one way, or give two of them other names"
-            raise sheet.error(
-                np.argmax(names == name), column, f"has {name!r}, and another row has {known!r}: {advice}"
-            )
+    names = sheet.keys(column).to_numpy(object)
+    if not sheet.is_typed and (pair := _two_spellings(dict.fromkeys(names))):
+        advice = "spell one category one way, or give two of them other names"
+        problem = f"has {pair[1]!r}, and another row has {pair[0]!r}: {advice}"
+        raise sheet.error(np.argmax(names == pair[1]), column, problem)
     return np.where(names == "", None, names)  # type: ignore[call-overload]
+
+
+def _two_spellings(names: Iterable[str]) -> tuple[str, str] | None:
+    """The first two of these distinct names that differ only in letter case."""
+    spellings: dict[str, str] = {}
+    pairs = ((spellings.setdefault(name.casefold(), name), name) for name in names)
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
 
 
 def _appended(features: np.ndarray | None, block: np.ndarray) -> np.ndarray:
     """Grows one array in place, so that the blocks and the whole are never in memory together."""
-    may_narrow = block.size >= _MANY_CELLS if features is None else features.dtype == np.float32
-    if may_narrow and block.dtype.kind in "iuf":
-        with np.errstate(over="ignore"):
-            is_exact = all(np.array_equal(x.astype(np.float32), x, equal_nan=True) for x in (block[:1], block))
-        block = block.astype(np.float32) if is_exact else block.astype(np.float64, copy=False)
-    if features is None:
-        features = np.empty((0, block.shape[1]), block.dtype if block.dtype.kind in "fO" else np.float64)
-    if features.size + block.size > MAX_CELLS:
+    if block.size + (0 if features is None else features.size) > MAX_CELLS:
         raise ValueError(f"it has over {MAX_CELLS:,} values, which is the limit for a table: save it as .npy")
-    features = features.astype(np.result_type(features, block), copy=False)
+    if features is None:
+        is_narrow = block.dtype == np.float32 or (block.size >= _MANY_CELLS and _fits_float32(block))
+        return block.astype(
+            object if block.dtype.kind == "O" else np.float32 if is_narrow else np.float64,
+            copy=not block.flags.writeable,
+        )
+    features = np.require(features, requirements=["C", "O"])
+    if block.dtype.kind == "O":
+        features = features.astype(object, copy=False)
+    elif features.dtype == np.float32 and not _fits_float32(block):
+        features = features.astype(np.float64)
     features.resize((len(features) + len(block), block.shape[1]), refcheck=False)
     features[-len(block) :] = block
     return features
 
 
+def _fits_float32(block: np.ndarray) -> bool:
+    if block.dtype.kind != "f":
+        return bool(block.min() >= -(2**24) and block.max() <= 2**24)
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(part.astype(np.float32), part, equal_nan=True) for part in (block[:1], block))
+
+
 def _refuse_totals(last: Sheet, features: np.ndarray) -> None:
-    says_total = any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip().lower()) for cell in last.frame.iloc[-1])
-    if says_total:
-        with suppress(TypeError):
-            numbers = features[:, [not isinstance(cell, str | None) for cell in features[0]]].astype(np.float64)
-            if numbers.size and np.allclose(np.nansum(numbers[:-1], axis=0), numbers[-1], rtol=1e-3):
-                raise ValueError(f"row {last.frame.index[-1]} is the total of the others: remove it")
+    if any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip().lower()) for cell in last.frame.iloc[-1]):
+        numbers = features[:, [not isinstance(cell, str | None) for cell in features[0]]].astype(np.float64)
+        if numbers.size and np.allclose(np.nansum(numbers[:-1], axis=0), numbers[-1], rtol=1e-3):
+            raise ValueError(f"row {last.frame.index[-1]} is the total of the others: remove it")
 
 
 def _feature_names(names: list[str], columns: list[int], lengths: dict[int, int]) -> list[str] | None:

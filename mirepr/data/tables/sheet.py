@@ -1,21 +1,21 @@
 """Some rows of a table, whose columns can be had as numbers, as keys or as vectors."""
 
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from mirepr.data.keys import as_keys
+from mirepr.data.keys import as_text
 from mirepr.data.tables.cells import BOOLEANS, is_ambiguous, is_inexact, is_missing, parse_number
 
-_NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "decimal")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
-_WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)([.,])(0+)")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Sheet:
         names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
         cells = frame.set_axis(range(len(names)), axis=1).set_axis(rows, axis=0)
         is_numeric = [
-            infer_dtype(cells[column]) in _NUMBER_TYPES if dtype == np.dtype(object) else dtype.kind in "iuf"
+            _are_mostly_numbers(cells[column]) if dtype == np.dtype(object) else dtype.kind in "iuf"
             for column, dtype in enumerate(cells.dtypes)
         ]
         return cls(cells, [name.strip() for name in names], is_numeric, is_typed=True)
@@ -69,11 +69,12 @@ class Sheet:
         return cells.dtype.kind != "f" and any(is_inexact(str(cell)) for cell in cells.tolist())
 
     def matrix(self, columns: Sequence[int], *, allow_missing: bool = False) -> np.ndarray:
-        """The columns as floats. Gaps are NaN if they are allowed."""
+        """The columns as numbers of any type. Gaps are NaN if they are allowed."""
         part = self.frame.iloc[:, list(columns)]
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(part.dtypes)):
-            values = part.to_numpy(np.float32 if set(part.dtypes) == {np.dtype(np.float32)} else np.float64)
-            if allow_missing or np.isfinite(values).all():
+        types = set(part.dtypes)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
+            values = part.to_numpy(np.result_type(*types))
+            if allow_missing or values.dtype.kind != "f" or np.isfinite(values).all():
                 return values
         return np.stack([self.numbers(column, allow_missing=allow_missing) for column in columns]).T
 
@@ -92,11 +93,16 @@ class Sheet:
                 raise self.error(row, column, f"has {cell[:60]!r}, where a finite number is needed")
         return values
 
-    def keys(self, column: int) -> np.ndarray:
-        """The cells as objects of `str`, which are empty for gaps."""
-        keys = as_keys(self.frame[column], f"column {self.names[column] or column!r}", allow_missing=True)
-        names = keys.names if self.is_typed else [self._tidied(name) for name in keys.names]
-        return np.array([*names, ""], dtype=object)[keys.codes]
+    def keys(self, column: int) -> pd.Series:
+        """The cells as text, which is empty for gaps."""
+        cells = self.frame[column]
+        if infer_dtype(cells) != "string":
+            return pd.Series(as_text(cells, f"column {self.names[column] or column!r}"), dtype=str)
+        text = cells.fillna("")
+        if text.str.contains(r"^ |[^ -~]| $|[.,]0+$").any():
+            # A whole number loses the ".0" that a spreadsheet gave it. "1,000" could be a thousand, and stays.
+            text = text.str.strip().str.normalize("NFC").str.replace(r"^(-?\d+)[.,](00?|0{4,})$", r"\1", regex=True)
+        return text
 
     def is_time(self, column: int) -> bool:
         cells = self.frame[column]
@@ -116,11 +122,12 @@ class Sheet:
         return cells.dt.total_seconds().to_numpy(np.float64)
 
     def vector_length(self, column: int) -> int:
-        """How many numbers each of the first cells lists, or 0 if they are not lists of one length."""
-        if self.is_numeric[column] or not _is_list(self.first(column)):
+        """How many numbers the first cells list, or 0 unless most are lists of one length."""
+        if self.is_numeric[column]:
             return 0
-        lengths = {len(_as_vector(cell)) for cell in self.frame[column].iloc[:3].dropna()}
-        return lengths.pop() if len(lengths) == 1 else 0
+        cells = self.frame[column].iloc[:20].dropna().tolist()
+        lengths = Counter(len(_as_vector(cell)) if _is_list(cell) else 0 for cell in cells)
+        return next((length for length, count in lengths.items() if 3 * count > 2 * len(cells)), 0)
 
     def vectors(self, column: int, length: int) -> np.ndarray:
         rows = [_as_vector(cell) for cell in self.frame[column].tolist()]
@@ -141,11 +148,10 @@ class Sheet:
         except (TypeError, OverflowError):
             return np.nan
 
-    def _tidied(self, key: str) -> str:
-        """A whole number loses the ".0" that a spreadsheet gave it. "1,000" could be a thousand, and stays."""
-        key = unicodedata.normalize("NFC", key.strip())
-        whole = _WHOLE_WITH_ZEROS.fullmatch(key) if key.endswith("0") else None
-        return whole[1] if whole and len(whole[3]) != 3 else key
+
+def _are_mostly_numbers(cells: pd.Series) -> bool:
+    given = cells.iloc[:200].dropna().tolist()
+    return 2 * sum(isinstance(cell, Real | Decimal) and not isinstance(cell, bool) for cell in given) > len(given)
 
 
 def _as_written(cell: Any) -> str:
@@ -162,6 +168,7 @@ def _as_vector(cell: Any) -> np.ndarray:
         if isinstance(cell, str):
             return np.array(cell.strip().removeprefix("[").removesuffix("]").replace(",", " ").split(), np.float64)
         vector = np.asarray(cell)
+        vector = vector.astype(np.float64) if vector.dtype.kind == "U" else vector
     except ValueError:
         return np.empty(0)
     return vector if vector.ndim == 1 and vector.dtype.kind in "iuf" else np.empty(0)

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from mirepr.data.keys import as_text
 from mirepr.provenance import Maker
 
 
@@ -21,7 +23,7 @@ class Table:
         source: Where it came from, for messages.
         names: The names of the feature columns, if they have any.
         used: Which columns or arrays were read, in words.
-        keys: The columns by which it may be joined to another table, as text, under their names.
+        keys: The columns by which it may be joined to another table, under their names. `as_text` takes each.
         made_by: The model that made the features, if the file records it.
         is_chosen: Whether the features were asked for, so that none of them may be taken as a key.
 
@@ -36,7 +38,7 @@ class Table:
     source: str = "the array"
     names: list[str] | None = None
     used: str = ""
-    keys: dict[str, np.ndarray] = field(default_factory=dict)
+    keys: dict[str, Any] = field(default_factory=dict)
     made_by: Maker | None = None
     is_chosen: bool = True
 
@@ -48,13 +50,13 @@ class Table:
         """The ids, or else the first key that tells every row apart."""
         if self.ids is not None:
             return self.ids
-        named = (values for name, values in self.keys.items() if not is_row_number_name(name))
+        named = (as_text(values) for name, values in self.keys.items() if not is_row_number_name(name))
         return next((values for values in named if len(set(values.tolist()) - {""}) == len(values)), None)
 
     def select(self, rows: Any) -> "Table":
         """The table of these rows, given as indices, a mask or a slice."""
         ids, labels = (None if values is None else values[rows] for values in (self.ids, self.labels))
-        keys = {name: values[rows] for name, values in self.keys.items()}
+        keys = {name: ids if values is self.ids else values[rows] for name, values in self.keys.items()}
         return replace(self, features=self.features[rows], ids=ids, labels=labels, keys=keys)
 
     def without(self, columns: Any) -> "Table":
@@ -90,6 +92,7 @@ def is_row_number_name(name: str) -> bool:
     return re.fullmatch(r"|index|idx|row|unnamed:\d+", plain_name(name)) is not None
 
 
+@lru_cache(2**14)
 def is_id_name(name: str) -> bool:
     """Such as "id", "image_id", "imageId" or "patient"."""
     words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
