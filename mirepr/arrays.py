@@ -44,25 +44,6 @@ def check_same_width(**arrays: np.ndarray) -> None:
         raise ValueError(f"the widths differ: {shapes}")
 
 
-def as_codes(**labelled: tuple[Any, int]) -> list[np.ndarray]:
-    """Several sets of labels, each with its expected length, as integers that are equal where they are."""
-    arrays = []
-    for name, (values, rows) in labelled.items():
-        array = as_numpy(values)
-        if array.shape not in ((rows,), (rows, 1)):
-            raise ValueError(f"{name} must have one value for each of {rows} rows, got shape {array.shape}")
-        array = array.reshape(rows)
-        if array.dtype.kind in "fO" and (missing := np.flatnonzero((array != array) | np.equal(array, None))).size:  # type: ignore[call-overload]
-            raise ValueError(f"{name} has no value in row {missing[0]}")
-        if array.dtype.kind == "O":
-            array = np.array(array.tolist())
-        arrays.append(array.astype(str) if array.dtype.kind == "S" else array)
-    if len({array.dtype.kind == "U" for array in arrays}) > 1:
-        raise ValueError(f"{' and '.join(labelled)} must be all text or all numbers")
-    codes = np.unique(np.concatenate(arrays), return_inverse=True)[1]
-    return np.split(codes, np.cumsum([len(array) for array in arrays[:-1]]))
-
-
 def fingerprint(*arrays: Any) -> str:
     """A short hash of the arrays' contents."""
     digest = hashlib.sha256()

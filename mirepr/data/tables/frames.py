@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,7 @@ def read_frame(
 
 def read_sheets(
     path: Path, dialect: Dialect, text_columns: TextColumns, content: bytes | None = None
-) -> Iterator[Sheet]:
+) -> Generator[Sheet, None, None]:
     """The file's rows, a block at a time. There is at least one block, and none is empty."""
     is_empty = True
     for sheet in _read_sheets(path, dialect, text_columns, content):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,8 @@ def read_table(
             if format_of(path) not in FRAME_SUFFIXES:
                 raise ValueError(f"features come as {', '.join(FRAME_SUFFIXES + ARRAY_SUFFIXES)}")
             dialect = Dialect(header, decimal, encoding, sheet)
-            table = table_of(read_sheets(path, dialect, lambda names: key_columns(names, choices)), choices)
+            with closing(read_sheets(path, dialect, lambda names: key_columns(names, choices))) as sheets:
+                table = table_of(sheets, choices)
     for role, file in files.items():
         values: dict[str, Any] = {role: _read_beside(file, role, table, encoding)}
         table = replace(table, **values, used=f"{table.used}; {role} from {file}")
