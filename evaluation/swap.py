@@ -44,7 +44,7 @@ def make_loss(spec):
 @cache
 def read_data(source, split):
     data = load_images(source)
-    return data.with_validation_split(0.1) if split == "validation" else data
+    return data.for_scoring(0.1) if split == "validation" else data
 
 
 def knn_after_training(args, spec, optimizer_name, seed):

@@ -1,11 +1,14 @@
 """The objectives as slow loops, written from the papers and sharing no code with the library."""
 
 import math
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import torch
 from torch import exp, log, sigmoid
 
 from mirepr import create_loss, list_losses
+from mirepr.pairs import grid
 
 # Every registered loss at its defaults, and the settings that change a formula.
 VARIANTS = {name: (name, {}) for name in list_losses()} | {
@@ -13,6 +16,21 @@ VARIANTS = {name: (name, {}) for name in list_losses()} | {
     "rje-deep": ("rje", {"k": 3.0, "c": 3.0}),
     "drfc-relative": ("drfc", {"alpha": 0.3}),
 }
+
+
+# The engine's paths, which a small batch would not otherwise reach.
+ENGINES = ("dense", "kept tiles", "tiles", "GPU tiles")
+
+
+@contextmanager
+def engine(name, edge=4):
+    """With "GPU tiles", tensors deny being on the CPU, so a GPU's code runs on their values."""
+    tiling = grid.Tiling(edge, edge, kept_tiles=10**6 if name == "kept tiles" else 0, dense_edge=0)
+    with (
+        nullcontext() if name == "dense" else mock.patch.multiple(grid, CPU_TILING=tiling, GPU_TILING=tiling),
+        mock.patch.object(torch.Tensor, "is_cpu", False, create=True) if name == "GPU tiles" else nullcontext(),
+    ):
+        yield
 
 
 def make_loss(variant, **options):
@@ -67,6 +85,10 @@ def reference_loss(loss, anchors, *, has_bias=False):
 
     if name == "InfoNCE":
         return -mean([mean([log(exp(f) / (exp(f) + sum(map(exp, n)))) for f in p]) for p, n in anchors if p])
+    if name == "SupCon":
+        return -mean([mean([log(exp(f) / sum(map(exp, p + n))) for f in p]) for p, n in anchors if p])
+    if name == "DCL":
+        return -mean([mean([log(exp(f) / sum(map(exp, n))) for f in p]) for p, n in anchors if p])
     if name == "JS":
         return -e_p(lambda f: log(sigmoid(f))) - e_q(lambda f: log(1 - sigmoid(f)))
     if name == "PCC":
@@ -95,12 +117,22 @@ def random_views(rows, width=4, count=2, dtype=torch.float64, device="cpu"):
     return [(shared + torch.randn_like(shared)).to(device).requires_grad_() for _ in range(count)]
 
 
-def assert_same_value_and_gradients(found, expected, inputs, tolerance=1e-9):
+def gradient_of(value, inputs):
+    return torch.cat(
+        [x.flatten() for x in torch.autograd.grad(value, inputs, retain_graph=True, materialize_grads=True)]
+    )
+
+
+def assert_same_value_and_gradients(found, expected, inputs, tolerance=1e-9, expected_gradient=None):
     """Gradients are compared as one vector, relative to its length."""
     assert abs(found.item() - expected.item()) <= tolerance * max(1, abs(expected.item()))
-    ours, theirs = (
-        torch.cat([x.flatten() for x in torch.autograd.grad(value, inputs, retain_graph=True, materialize_grads=True)])
-        for value in (found, expected)
-    )
+    theirs = gradient_of(expected, inputs) if expected_gradient is None else expected_gradient
     assert theirs.norm() > 0
-    assert (ours - theirs).norm() <= tolerance * theirs.norm()
+    assert (gradient_of(found, inputs) - theirs).norm() <= tolerance * theirs.norm()
+
+
+def assert_every_engine_gives(compute, expected, inputs, tolerance=1e-9):
+    expected_gradient = gradient_of(expected, inputs)
+    for name in ENGINES:
+        with engine(name):
+            assert_same_value_and_gradients(compute(), expected, inputs, tolerance, expected_gradient)

@@ -2,6 +2,7 @@
 
 from mirepr.losses.base import PairLoss
 from mirepr.losses.catalog import (
+    DCLLoss,
     DRFCLoss,
     DVLoss,
     InfoNCELoss,
@@ -9,6 +10,7 @@ from mirepr.losses.catalog import (
     PCCLoss,
     RJELoss,
     RPCLoss,
+    SupConLoss,
     create_loss,
     list_losses,
 )
@@ -18,6 +20,7 @@ from mirepr.pairs.critics import BilinearCritic, ConcatCritic, DotCritic, Learne
 __all__ = [
     "BilinearCritic",
     "ConcatCritic",
+    "DCLLoss",
     "DRFCLoss",
     "DVLoss",
     "DotCritic",
@@ -30,6 +33,7 @@ __all__ = [
     "RJELoss",
     "RPCLoss",
     "SeparableCritic",
+    "SupConLoss",
     "create_loss",
     "list_losses",
 ]

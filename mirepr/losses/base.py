@@ -1,69 +1,53 @@
 """The nn.Module that joins an objective to the pair engine."""
 
-import functools
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mirepr.losses.inputs import Keys, describe_shapes, read_rows
+from mirepr.losses import calls, compiled
+from mirepr.losses.inputs import Keys, keys_as_tensor, read_rows
 from mirepr.objectives import Estimate, Objective
 from mirepr.pairs import Pairs
 from mirepr.pairs.bank import MemoryBank
 from mirepr.pairs.critics import CosineCritic, Critic
+from mirepr.pairs.handles import Findable
 from mirepr.pairs.layouts import Pairing
-from mirepr.pairs.rows import Rows
-from mirepr.pairs.sets import TiledPairs
+from mirepr.pairs.precision import autocast_half, is_under_autocast, without_autocast
+from mirepr.pairs.sets import PairSet
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-_Method = Callable[Concatenate[Any, _Arguments], _Result]
+Negatives = Literal["all", "cross"] | None
+Weighting = Literal["anchor", "pair"]
 
-
-class PairOptions(TypedDict, total=False):
-    """The keyword options that every loss passes on to `PairLoss`."""
-
-    negatives: Literal["all", "cross"] | None
-    critic: Critic | None
-    weighting: Literal["anchor", "pair"]
-    tile_size: int | None
+_ONE_ROW = "a batch of one row has no negatives, so its loss is zero"
+_NO_NEGATIVES = (
+    "the ids or labels of a batch leave no negatives, so its loss is zero; some of its rows must differ in them"
+)
+_NO_POSITIVES = "the labels of a batch leave no positives, so its loss is zero; some of its rows must share a label"
 
 
-def _in_full_precision_and_eager(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Result]:
-    """Shields a method from autocast, and from torch.compile, which would unroll the tile loops."""
-
-    def shielded(self: Any, *args: Any, **kwargs: Any) -> _Result:
-        first = next((x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)), None)
-        if first is None or first.is_meta or not torch.is_autocast_enabled(first.device.type):
-            return method(self, *args, **kwargs)
-        with torch.autocast(first.device.type, enabled=False):
-            return method(self, *args, **kwargs)
-
-    @functools.wraps(method)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> _Result:
-        # As a decorator, torch.compiler.disable would load the compiler on import.
-        call = torch.compiler.disable(shielded) if torch.compiler.is_compiling() else shielded
-        return call(self, *args, **kwargs)
-
-    return wrapper
-
-
-class PairLoss(nn.Module):
+class PairLoss(Findable):
     """An objective over all pairs in a batch, in linear memory.
 
     Args:
-        objective: What to minimise.
+        objective: What to minimise: an instance of a class in `mirepr.objectives`, or of your own.
         temperature: T in the default critic, cos(x, y) / T. None takes the loss's own default.
         memory_bank_size: Rows to keep, or (rows, width). As in MoCo, the first view is scored against
             the second views of earlier batches, or against its own batch while the bank is empty.
+            One labelled view is scored against the bank and itself, as in cross-batch memory.
         gather_distributed: Whether the batch is that of all ranks together.
         negatives: "all" takes them from every view, as SimCLR does. "cross" takes them from the other
             views, as CLIP does. The default is "all", unless the critic treats x and y differently.
         critic: Scores pairs in place of the cosine. Its parameters are this module's.
         weighting: With labels, whether each "anchor" or each positive "pair" weighs alike.
         tile_size: Rows and columns scored at a time. It changes speed and memory, never the result.
+        full_precision: Whether to multiply in float32 under autocast too. Sums are always in float32.
+
+    >>> from mirepr.objectives import NWJ
+    >>> PairLoss(NWJ(), temperature=1.0)(torch.eye(3), torch.eye(3))
+    tensor(-0.6321)
     """
 
     default_temperature = 0.2
@@ -75,12 +59,20 @@ class PairLoss(nn.Module):
         memory_bank_size: int | Sequence[int] = 0,
         gather_distributed: bool = False,
         *,
-        negatives: Literal["all", "cross"] | None = None,
+        negatives: Negatives = None,
         critic: Critic | None = None,
-        weighting: Literal["anchor", "pair"] = "anchor",
+        weighting: Weighting = "anchor",
         tile_size: int | None = None,
+        full_precision: bool = False,
     ) -> None:
         super().__init__()
+        if not isinstance(objective, Objective):
+            raise TypeError(
+                f"objective must be an Objective, such as InfoNCE(), got {objective!r}; create_loss takes names"
+            )
+        if objective.uses_baseline:
+            name = type(objective).__name__
+            raise ValueError(f"{name} needs a learned baseline, which a loss does not have: use NeuralEstimator")
         if negatives not in (None, "all", "cross"):
             raise ValueError(f'negatives must be "all" or "cross", got {negatives!r}')
         if weighting not in ("anchor", "pair"):
@@ -96,11 +88,12 @@ class PairLoss(nn.Module):
         self.objective = objective
         self.critic = critic
         self.negatives = negatives or ("all" if critic.symmetric else "cross")
-        self.memory_bank = MemoryBank(memory_bank_size) if memory_bank_size else None
+        self.memory_bank = MemoryBank(memory_bank_size) if _rows_to_keep(memory_bank_size) else None
         self.gather_distributed = gather_distributed
         self.weighting = weighting
         self.tile_size = tile_size
-        self._has_warned = False
+        self.full_precision = full_precision
+        self._warned_of: set[str] = set()
 
     @property
     def temperature(self) -> Any:
@@ -111,38 +104,35 @@ class PairLoss(nn.Module):
     def temperature(self, value: float) -> None:
         if not isinstance(self.critic, CosineCritic):
             raise AttributeError(f"{type(self.critic).__name__} has no fixed temperature to set")
-        self.critic = CosineCritic(value)
+        self.critic.temperature = value
 
     def extra_repr(self) -> str:
         return f"{self.objective}, negatives={self.negatives!r}, gather_distributed={self.gather_distributed}"
 
-    @_in_full_precision_and_eager
-    def forward(self, *views: Tensor, ids: Keys = None, labels: Keys = None, critic: Critic | None = None) -> Tensor:
+    def forward(
+        self,
+        *views: Tensor,
+        ids: Keys = None,
+        labels: Keys = None,
+        critic: Critic | None = None,
+        out0: Tensor | None = None,
+        out1: Tensor | None = None,
+    ) -> Tensor:
         """The loss on row-aligned views, each of shape (rows, features).
 
         Args:
             ids: Rows with equal ids are never each other's negatives.
             labels: Rows with equal labels are positives. With labels, one view is enough.
             critic: Takes the place of the loss's own critic for this call.
+            out0: lightly's name for the first view.
+            out1: lightly's name for the second view.
         """
-        rows = read_rows(views, ids, labels, gather=self.gather_distributed)
-        pairing, bank = self._pairing(critic), self.memory_bank
-        if bank is None:
-            return self._minimised(self._in_batch(pairing, rows))
+        features = [z for z in (out0, *views, out1) if z is not None] if out0 is not None or out1 is not None else views
+        value = self.minimise(calls.Call("in_batch", features, [ids, labels]), critic)
+        if not (value.is_cpu or torch.compiler.is_compiling() or self.gather_distributed or self.memory_bank):
+            self._check_keys_on_host(len(features), ids, labels)
+        return value
 
-        if len(rows) != 2:
-            raise ValueError(f"a memory bank takes two views, queries and keys, got {len(rows)}")
-        queries, keys = rows
-        earlier = bank.read(keys.features)
-        if earlier.size:
-            pairs = pairing.one_way(queries, keys, [earlier], y_are_negatives=False)
-        else:
-            pairs = self._in_batch(pairing, rows)
-        if self.training and torch.is_grad_enabled():
-            bank.push(keys)
-        return self._minimised(pairs)
-
-    @_in_full_precision_and_eager
     def one_way(
         self,
         queries: Tensor,
@@ -157,65 +147,71 @@ class PairLoss(nn.Module):
         Each query's negatives are the other targets and every row of `hard_negatives`. With
         `target_labels`, labels alone decide the positives, and the targets can be any number.
         """
-        if self.memory_bank is not None:
-            raise ValueError("one_way does not use a memory bank; call the loss itself, or set memory_bank_size=0")
-        gather = self.gather_distributed
-        if target_labels is None:
-            x, y = read_rows([queries, targets], ids, labels, gather=gather)
-        elif labels is None or ids is not None:
-            raise ValueError("target_labels needs labels for the queries, and cannot be combined with ids")
-        else:
-            (x,) = read_rows([queries], labels=labels, gather=gather)
-            (y,) = read_rows([targets], labels=target_labels, gather=gather)
-        extra = [read_rows([z], gather=gather)[0] for z in hard_negatives]
-        y, *extra = (rows._replace(features=rows.features.to(x.features.dtype)) for rows in (y, *extra))
-        _check_widths([y, *extra])
-        return self._minimised(self._pairing().one_way(x, y, extra))
+        return self.minimise(calls.Call("one_way", [queries, targets, *hard_negatives], [ids, labels, target_labels]))
 
-    @_in_full_precision_and_eager
-    @torch.no_grad()
     def estimate(self, x: Tensor, y: Tensor, *, ids: Keys = None) -> Estimate:
         """The mutual information between two views, as this objective reads it from one batch.
 
         Negatives come from the other view alone, since a bound needs them independent of the anchor.
-        Nothing in the loss changes.
+        Nothing in the loss changes, and autocast has no effect.
         """
-        pairs = self._pairing().between(*read_rows([x, y], ids, gather=self.gather_distributed))
-        if not torch.as_tensor(pairs.marginal.count_by_anchor).any():
-            raise ValueError("an estimate needs at least two rows with different ids")
-        return self.objective.estimate(pairs)
+        if torch.compiler.is_compiling():  # As a decorator, disable would load the compiler on import.
+            return torch.compiler.disable(self.estimate)(x, y, ids=ids)
+        with torch.no_grad():
+            rows = read_rows([x, y], ids, gather=self.gather_distributed)
+            with without_autocast(x):
+                pairs = Pairing(self.critic, self.tile_size).between(*rows)
+                if not torch.as_tensor(pairs.marginal.count_by_anchor).any():
+                    raise ValueError("an estimate needs at least two rows with different ids")
+                return self.objective.estimate(pairs)
 
-    def _pairing(self, critic: Critic | None = None) -> Pairing:
-        return Pairing(critic or self.critic, self.tile_size, self.weighting == "anchor")
+    def minimise(self, call: calls.Call, critic: Critic | None = None) -> Tensor:
+        """The loss on the pairs that a call describes. The adapters use this; other code calls the loss itself."""
+        first = call.first_view()
+        critic = self.critic if critic is None else critic
+        half = None if self.full_precision else autocast_half(first)
+        # An ordinary graph's backward pass may run under autocast, which would undo products in float32.
+        may_be_dense = half is not None or not is_under_autocast(first)
+        if torch.compiler.is_compiling() and not (may_be_dense and compiled.can_trace(self, call, critic)):
+            return compiled.as_one_operator(self, call, critic, half)
+        with without_autocast(first):
+            return self.evaluate(call, critic, half, may_be_dense)
 
-    def _in_batch(self, pairing: Pairing, views: list[Rows]) -> Pairs:
-        if len(views) == 1 and views[0].labels is None:
-            raise ValueError("one view has no positives: pass a second view, or labels=")
-        if self.negatives == "cross" and len(views) == 1:
-            raise ValueError('one view has no other view to take negatives from: use negatives="all"')
-        if self.negatives == "cross" and len(views) == 2:
-            return pairing.between(*views)
-        _check_widths(views)
-        return pairing.within(views, same_view=self.negatives == "all")
-
-    def _minimised(self, pairs: Pairs) -> Tensor:
+    def evaluate(self, call: calls.Call, critic: Critic, half: torch.dtype | None, may_be_dense: bool = True) -> Tensor:
+        """`minimise`, once the critic and the products' precision are settled."""
+        pairs = call.pairs(self, Pairing(critic, self.tile_size, self.weighting == "anchor", half, may_be_dense))
         negatives = pairs.marginal.count_by_anchor
-        if not isinstance(negatives, Tensor):
-            return self.objective.loss(pairs) if negatives else self._nothing_to_contrast(pairs)
-        # Ids or labels may leave no negatives or no positives, and asking would wait on the device.
-        usable = negatives.any()
-        if isinstance(pairs.joint, TiledPairs):
-            usable = usable & torch.as_tensor(pairs.joint.count_by_anchor).any()
-        return self.objective.loss(pairs) * usable
-
-    def _nothing_to_contrast(self, pairs: Pairs) -> Tensor:
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn("a batch of one row has no negatives, so its loss is zero", stacklevel=2)
+        if isinstance(negatives, Tensor):
+            return self.objective.loss(pairs) * self._has_contrast(pairs, negatives)
+        if negatives > 0:
+            return self.objective.loss(pairs)
+        self._warn_once(_ONE_ROW)
         return pairs.joint.mean().abs() * 0
 
+    def _has_contrast(self, pairs: Pairs, negatives: Tensor) -> Tensor:
+        found = {_NO_NEGATIVES: negatives.any()}
+        if isinstance(pairs.joint, PairSet):
+            found[_NO_POSITIVES] = torch.as_tensor(pairs.joint.count_by_anchor).any()
+        if negatives.is_cpu and not torch.compiler.is_compiling():  # elsewhere, asking would wait on the device
+            for problem in [problem for problem, has_any in found.items() if not has_any]:
+                self._warn_once(problem)
+        return torch.stack(list(found.values())).all()
 
-def _check_widths(parts: Sequence[Rows]) -> None:
-    if len({rows.features.shape[1] for rows in parts}) > 1:
-        shapes = describe_shapes([rows.features for rows in parts])
-        raise ValueError(f"cannot pair embeddings of shapes {shapes}")
+    def _check_keys_on_host(self, views: int, ids: Keys, labels: Keys) -> None:
+        """Keys that came from the CPU can be checked there, whatever device the embeddings are on."""
+        for name, given in {"ids": ids, "labels": labels}.items():
+            if given is not None and (keys := keys_as_tensor(given, name)).is_cpu:
+                distinct = len(keys.unique())
+                if distinct == 1:
+                    self._warn_once(_NO_NEGATIVES)
+                elif name == "labels" and views == 1 and distinct == len(keys):
+                    self._warn_once(_NO_POSITIVES)
+
+    def _warn_once(self, problem: str) -> None:
+        if problem not in self._warned_of:
+            self._warned_of.add(problem)
+            warnings.warn(problem, stacklevel=2)
+
+
+def _rows_to_keep(size: int | Sequence[int]) -> Any:
+    return size[0] if isinstance(size, Sequence) and size else size

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ Keys = Any
 
 def read_rows(embeddings: Sequence[Tensor], ids: Keys = None, labels: Keys = None, *, gather: bool) -> list[Rows]:
     """Row-aligned embeddings in float32 or better, with every rank's rows if `gather`."""
-    _check_embeddings(embeddings)
+    check_embeddings(embeddings)
     first = embeddings[0]
     dtype = torch.float64 if any(z.dtype == torch.float64 for z in embeddings) else torch.float32
     rows = Rows(first.to(dtype), _read_keys(ids, "ids", first), _read_keys(labels, "labels", first))
@@ -28,8 +29,8 @@ def read_rows(embeddings: Sequence[Tensor], ids: Keys = None, labels: Keys = Non
     return [rows, *(rows._replace(features=z) for z in others)]
 
 
-def _check_embeddings(embeddings: Sequence[Tensor]) -> None:
-    if not embeddings:
+def check_embeddings(embeddings: Sequence[Tensor]) -> None:
+    if len(embeddings) == 0:
         raise TypeError("a loss needs at least one tensor of embeddings")
     for z in embeddings:
         if not isinstance(z, Tensor):
@@ -46,17 +47,32 @@ def _check_embeddings(embeddings: Sequence[Tensor]) -> None:
             raise ValueError(f"views must be on one device, got {embeddings[0].device} and {z.device}")
 
 
+def check_widths(parts: Sequence[Rows]) -> None:
+    if any(rows.features.shape[1] != parts[0].features.shape[1] for rows in parts):
+        raise ValueError(f"cannot pair embeddings of shapes {describe_shapes([rows.features for rows in parts])}")
+
+
 def describe_shapes(embeddings: Sequence[Tensor]) -> str:
     return " and ".join(str(tuple(z.shape)) for z in embeddings)
+
+
+def keys_as_tensor(keys: Keys, name: str) -> Tensor:
+    if isinstance(keys, Tensor):
+        return keys
+    if torch.compiler.is_compiling():
+        return torch.as_tensor(keys)
+    try:
+        # A copy serves for what torch cannot view: reversed, read-only and big-endian arrays, and pandas' columns.
+        array = np.array(keys)
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be integers, one per row, got {keys!r:.60}") from error
 
 
 def _read_keys(keys: Keys, name: str, embeddings: Tensor) -> Tensor | None:
     if keys is None:
         return None
-    try:
-        keys = torch.as_tensor(keys)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must be integers, one per row, got {keys!r:.60}") from error
+    keys = keys_as_tensor(keys, name)
     if keys.is_floating_point() and keys.numel():
         raise TypeError(f"{name} must be integers, got {keys.dtype}")
     if keys.shape != embeddings.shape[:1]:

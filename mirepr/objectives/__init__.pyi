@@ -6,9 +6,11 @@ from .classifiers import PCC as PCC
 from .classifiers import SMILE as SMILE
 from .density_ratio import DRFC as DRFC
 from .density_ratio import RPC as RPC
+from .infonce import DCL as DCL
 from .infonce import AnchoredInfoNCE as AnchoredInfoNCE
 from .infonce import InfoNCE as InfoNCE
 from .infonce import Interpolated as Interpolated
+from .infonce import SupCon as SupCon
 from .reverse_jensen import RJE as RJE
 from .reverse_jensen import TightRJE as TightRJE
 from .variational import DV as DV

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from mirepr.objectives import readouts
 from mirepr.objectives.base import Estimate, Objective
-from mirepr.pairs import Number, Pairs, log, softplus
+from mirepr.pairs import Number, Pairs, log, log_sigmoid, softplus
 
 
 def _cross_entropy(pairs: Pairs, negative_weight: Number) -> Tensor:
-    return pairs.joint.mean(lambda f: softplus(-f)) + negative_weight * pairs.marginal.mean(softplus)
+    return pairs.marginal.mean(softplus, times=negative_weight) - pairs.joint.mean(log_sigmoid)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class SMILE(JS):
     """Trained as JS is, and read out with the scores clipped to ±τ under Q (Song and Ermon 2020)."""
 
     tau: float = 5.0
+
+    def __post_init__(self) -> None:
+        if not self.tau > 0:
+            raise ValueError(f"tau must be positive, got {self.tau}")
 
     def estimate(self, pairs: Pairs) -> Estimate:
         return readouts.smile(pairs, self.tau)

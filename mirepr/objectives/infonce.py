@@ -20,7 +20,27 @@ class InfoNCE(Objective):
 
     def estimate(self, pairs: Pairs) -> Estimate:
         ceiling = _log_candidates(pairs)
-        return Estimate(ceiling - float(self.loss(pairs)), ceiling, is_lower_bound=True)
+        return Estimate(ceiling - float(InfoNCE.loss(self, pairs)), ceiling, is_lower_bound=True)
+
+
+@dataclass(frozen=True)
+class SupCon(InfoNCE):
+    """InfoNCE with all of an anchor's positives in each denominator (Khosla et al. 2020). It reads out as InfoNCE."""
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        everyone = torch.logaddexp(pairs.joint.logsumexp_by_anchor(), pairs.marginal.logsumexp_by_anchor())
+        return pairs.joint.mean(lambda f, everyone: everyone - f, everyone)
+
+
+@dataclass(frozen=True)
+class DCL(InfoNCE):
+    """InfoNCE with no positive in the denominator (Yeh et al. 2022). That is no bound, so it reads out as InfoNCE."""
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        rivals, counts = pairs.marginal.logsumexp_by_anchor(), pairs.marginal.count_by_anchor
+        if not isinstance(counts, Tensor):
+            return pairs.joint.mean(lambda f, rivals: rivals - f, rivals)
+        return pairs.joint.mean(lambda f, rivals, has_any: (rivals - f) * has_any, rivals, counts.clamp_max(1))
 
 
 @dataclass(frozen=True)

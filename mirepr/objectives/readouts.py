@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Tensor
 
 from mirepr.objectives.base import Estimate
 from mirepr.pairs import Pairs
@@ -20,8 +21,12 @@ def dv(pairs: Pairs) -> Estimate:
 
 def nwj(pairs: Pairs) -> Estimate:
     """1 + E_P f − E_Q e^f, which is the NWJ bound at f + 1."""
-    (log_mean,) = pairs.marginal.log_mean_exp(1)
-    return Estimate(1 + float(pairs.joint.mean()) - float(log_mean.cpu().double().exp()), is_lower_bound=True)
+    return tangent_bound(pairs.joint.mean(), *pairs.marginal.log_mean_exp(1))
+
+
+def tangent_bound(under_p: Tensor, log_under_q: Tensor) -> Estimate:
+    """1 + under_p − e^log_under_q, in float64. Past e^700 it stays there, far below any mutual information."""
+    return Estimate(1 + float(under_p) - math.exp(min(float(log_under_q), 700)), is_lower_bound=True)
 
 
 def smile(pairs: Pairs, tau: float = 5.0) -> Estimate:

@@ -30,6 +30,8 @@ REGISTRY = {
     "js": Entry("JS", "JSLoss"),
     "rpc": Entry("RPC", "RPCLoss"),
     "dv": Entry("DV", "DVLoss"),
+    "supcon": Entry("SupCon", "SupConLoss", is_estimator=False),
+    "dcl": Entry("DCL", "DCLLoss", is_estimator=False),
     "infonce-anchor": Entry("AnchoredInfoNCE"),
     "interpolated": Entry("Interpolated"),
     "smile": Entry("SMILE"),

@@ -16,6 +16,15 @@ def _log_partition(pairs: Pairs) -> Tensor:
     return pairs.marginal.log_mean_exp(1)[0]
 
 
+def _safe_exp(x: Tensor) -> Tensor:
+    """e^x, continued along its tangent from where an optimiser could no longer square it: e^40 in float32.
+
+    A critic that has run away then gets a finite loss, and a gradient that brings it back.
+    """
+    below = x.clamp_max(math.log(torch.finfo(x.dtype).max) / 2 - 4)
+    return below.exp() * (1 + (x - below))
+
+
 @dataclass(frozen=True)
 class DV(Objective):
     """E_P f − log E_Q e^f (Donsker and Varadhan 1983)."""
@@ -56,10 +65,10 @@ class NWJ(Objective):
     """E_P f − E_Q e^(f − 1) (Nguyen, Wainwright and Jordan 2010)."""
 
     def loss(self, pairs: Pairs) -> Tensor:
-        return (_log_partition(pairs) - 1).exp() - pairs.joint.mean()
+        return _safe_exp(_log_partition(pairs) - 1) - pairs.joint.mean()
 
     def estimate(self, pairs: Pairs) -> Estimate:
-        return Estimate(-float(self.loss(pairs)), is_lower_bound=True)
+        return readouts.tangent_bound(pairs.joint.mean() - 1, _log_partition(pairs) - 1)
 
     def pmi(self, scores: Tensor) -> Tensor:
         return scores - 1
@@ -72,12 +81,16 @@ class TUBA(Objective):
     uses_baseline = True
 
     def loss(self, pairs: Pairs) -> Tensor:
-        assert pairs.log_baseline is not None
-        log_mean = (pairs.marginal.logsumexp_by_anchor() - pairs.log_baseline).logsumexp(0) - log(pairs.marginal.count)
-        return log_mean.exp() - pairs.joint.mean() + pairs.log_baseline.mean() - 1
+        under_p, log_under_q = self._terms(pairs)
+        return _safe_exp(log_under_q) - under_p - 1
 
     def estimate(self, pairs: Pairs) -> Estimate:
-        return Estimate(-float(self.loss(pairs)), is_lower_bound=True)
+        return readouts.tangent_bound(*self._terms(pairs))
+
+    def _terms(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        assert pairs.log_baseline is not None
+        log_sum = (pairs.marginal.logsumexp_by_anchor() - pairs.log_baseline).logsumexp(0)
+        return pairs.joint.mean() - pairs.log_baseline.mean(), log_sum - log(pairs.marginal.count)
 
 
 @dataclass(frozen=True)
@@ -86,8 +99,12 @@ class DensityMatchingI(Objective):
 
     multiplier: float = 1.0
 
+    def __post_init__(self) -> None:
+        if not 0 < self.multiplier < math.inf:
+            raise ValueError(f"multiplier must be positive and finite, got {self.multiplier}")
+
     def loss(self, pairs: Pairs) -> Tensor:
-        return self.multiplier * _log_partition(pairs).expm1() - pairs.joint.mean()
+        return self.multiplier * (_safe_exp(_log_partition(pairs)) - 1) - pairs.joint.mean()
 
     def estimate(self, pairs: Pairs) -> Estimate:
         return Estimate(readouts.mean(pairs).mi + math.log(self.multiplier))
@@ -101,6 +118,10 @@ class DensityMatchingII(Objective):
     """E_P f − η(log E_Q e^f)² (Tsai et al. 2020). The best f is 1 / (2η) above the PMI."""
 
     eta: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.eta < math.inf:
+            raise ValueError(f"eta must be positive and finite, got {self.eta}")
 
     def loss(self, pairs: Pairs) -> Tensor:
         return self.eta * _log_partition(pairs).square() - pairs.joint.mean()

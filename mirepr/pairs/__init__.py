@@ -3,7 +3,7 @@
 It knows masks, precision, tiles and ranks, so that objectives need not.
 """
 
-from mirepr.pairs.kernels import softplus
+from mirepr.pairs.kernels import log_sigmoid, softplus
 from mirepr.pairs.sets import Number, Pairs, log
 
-__all__ = ["Number", "Pairs", "log", "softplus"]
+__all__ = ["Number", "Pairs", "log", "log_sigmoid", "softplus"]

@@ -20,7 +20,7 @@ class MemoryBank(nn.Module):
 
     def __init__(self, size: int | Sequence[int]) -> None:
         super().__init__()
-        shape = (size,) if isinstance(size, int) else tuple(size)
+        shape = tuple(size) if isinstance(size, Sequence) else (size,)
         if len(shape) not in (1, 2) or not all(isinstance(n, int) and n > 0 for n in shape):
             raise ValueError(f"memory_bank_size must be 0, a positive count or (count, width), got {size}")
         self.capacity = shape[0]
@@ -36,6 +36,12 @@ class MemoryBank(nn.Module):
             raise ValueError(f"the memory bank holds rows of width {features.shape[1]}, got {tuple(like.shape)}")
         ids, labels = (None if keys is None else keys.to(like.device) for keys in (ids, labels))
         return Rows(features.to(like).reshape(len(features), like.shape[1]), ids, labels)
+
+    def behind(self, batch: Rows) -> Rows:
+        """A batch, without its gradient, and then the rows that pushing it would leave in the bank."""
+        earlier = self.read(batch.features)
+        dropped = max(0, earlier.size + batch.size - self.capacity)
+        return concatenate([batch._replace(features=batch.features.detach()), _select(earlier, slice(dropped, None))])
 
     def push(self, batch: Rows) -> None:
         """Replaces the tensors instead of writing to them, so backward sees the bank as it was."""

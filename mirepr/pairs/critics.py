@@ -3,7 +3,11 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from mirepr.mlp import mlp
+from mirepr.pairs.handles import Findable
 
 
 class PairScorer(nn.Module):
@@ -15,7 +19,7 @@ class PairScorer(nn.Module):
     floats_per_pair = 1  # that scoring holds at once, which sets the tile size
 
 
-class Critic(nn.Module):
+class Critic(Findable):
     """A score in two steps: `embed` each side once, then pair the features.
 
     Features pair by inner product unless there is a `scorer`, and `bias` is added if there is one.
@@ -26,7 +30,7 @@ class Critic(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.scorer: PairScorer | None = None
-        self.bias: Tensor | None = None
+        self.bias: float | Tensor | None = None
 
     @property
     def bound(self) -> float | None:
@@ -45,23 +49,44 @@ class CosineCritic(Critic):
 
     def __init__(self, temperature: float) -> None:
         super().__init__()
-        self.temperature = _checked_temperature(temperature)
+        self.temperature = temperature
+
+    @property
+    def temperature(self) -> float:
+        return self._temperature
+
+    @temperature.setter
+    def temperature(self, value: float) -> None:
+        if isinstance(value, Tensor) and value.requires_grad:
+            raise TypeError("a temperature gets no gradient: to learn it, use critic=LearnedCosineCritic()")
+        self._temperature = _checked_temperature(float(value))
+        # A compiled graph takes a tensor as an input, so a schedule does not make it recompile.
+        self._length = torch.tensor(math.sqrt(self.bound), dtype=torch.float64, device="cpu")
 
     @property
     def bound(self) -> float:
-        return 1 / _checked_temperature(self.temperature)
+        return 1 / self._temperature
 
     def embed(self, z: Tensor, side: int) -> Tensor:
-        return _with_length(z, math.sqrt(self.bound))
+        return _with_length(z, self._length.to(z.dtype) if torch.compiler.is_compiling() else math.sqrt(self.bound))
 
     def extra_repr(self) -> str:
         return f"temperature={self.temperature}"
 
 
 class DotCritic(Critic):
-    """f = scale · x·y + bias, with the features as given. Scale and bias may be the caller's tensors."""
+    """f = scale · x·y + bias, with the features as given.
 
-    def __init__(self, scale: float | Tensor = 1.0, bias: Tensor | None = None) -> None:
+    Args:
+        scale: A number, or a tensor of the caller's, which then gets a gradient.
+        bias: Likewise. With None, PCC takes its offset from the batch.
+
+    >>> from mirepr import InfoNCELoss
+    >>> InfoNCELoss(critic=DotCritic(2.0))(torch.eye(2), torch.eye(2))
+    tensor(0.1269)
+    """
+
+    def __init__(self, scale: float | Tensor = 1.0, bias: float | Tensor | None = None) -> None:
         super().__init__()
         self.scale = scale
         self.bias = bias
@@ -71,7 +96,15 @@ class DotCritic(Critic):
 
 
 class LearnedCosineCritic(Critic):
-    """f = cos(x, y) / T + bias, with T learned, and the bias too if it is given a starting value."""
+    """f = cos(x, y) / T + bias, with T learned, as in CLIP and SigLIP.
+
+    Args:
+        temperature: Where T starts.
+        bias: Where a learned bias starts. With None there is no bias.
+
+    >>> [name for name, _ in LearnedCosineCritic(0.1, bias=-10).named_parameters()]
+    ['log_scale', 'bias']
+    """
 
     symmetric = True
 
@@ -90,7 +123,15 @@ class LearnedCosineCritic(Critic):
 
 
 class BilinearCritic(Critic):
-    """f = xᵀ W y."""
+    """f = xᵀ W y, with W learned, as in CPC (van den Oord et al. 2018).
+
+    Args:
+        x_features: The width of the first view.
+        y_features: The width of the second, if it differs.
+
+    >>> BilinearCritic(128, 32).weight.shape
+    torch.Size([128, 32])
+    """
 
     def __init__(self, x_features: int, y_features: int | None = None) -> None:
         super().__init__()
@@ -103,7 +144,18 @@ class BilinearCritic(Critic):
 
 
 class SeparableCritic(Critic):
-    """f = g(x)·h(y), for two MLPs with `depth` hidden layers."""
+    """f = g(x)·h(y), for two learned MLPs (Poole et al. 2019).
+
+    Args:
+        x_features: The width of the first view.
+        y_features: The width of the second, if it differs.
+        hidden: The width of each hidden layer.
+        depth: The number of hidden layers.
+        out: The width of g(x) and h(y).
+
+    >>> from mirepr import JSLoss
+    >>> JSLoss(critic=SeparableCritic(8, 4))(torch.randn(16, 8), torch.randn(16, 4)).backward()
+    """
 
     def __init__(
         self, x_features: int, y_features: int | None = None, *, hidden: int = 256, depth: int = 2, out: int = 32
@@ -111,7 +163,7 @@ class SeparableCritic(Critic):
         super().__init__()
         self.widths = (x_features, y_features or x_features)
         self.towers = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, hidden), *_mlp_tail(hidden, depth, out)) for width in self.widths
+            mlp(width, *_hidden_widths(hidden, depth), out, activation=nn.ReLU) for width in self.widths
         )
 
     def embed(self, z: Tensor, side: int) -> Tensor:
@@ -120,7 +172,17 @@ class SeparableCritic(Critic):
 
 
 class ConcatCritic(Critic):
-    """f = MLP([x, y]), with `depth` hidden layers. The most general critic, and the slowest."""
+    """f = MLP([x, y]) (Poole et al. 2019). The most general critic, and the slowest.
+
+    Args:
+        x_features: The width of the first view.
+        y_features: The width of the second, if it differs.
+        hidden: The width of each hidden layer.
+        depth: The number of hidden layers.
+
+    >>> from mirepr import JSLoss
+    >>> JSLoss(critic=ConcatCritic(8, 4, hidden=16))(torch.randn(16, 8), torch.randn(16, 4)).backward()
+    """
 
     def __init__(self, x_features: int, y_features: int | None = None, *, hidden: int = 256, depth: int = 2) -> None:
         super().__init__()
@@ -139,19 +201,17 @@ class ConcatCritic(Critic):
 class _MLPScorer(PairScorer):
     def __init__(self, hidden: int, depth: int) -> None:
         super().__init__()
-        self.floats_per_pair = max(1, hidden // 2)
-        self.layers = nn.Sequential(*_mlp_tail(hidden, depth, 1))
+        self.floats_per_pair = hidden
+        self.layers = nn.Sequential(nn.ReLU(), *mlp(*_hidden_widths(hidden, depth), 1, activation=nn.ReLU))
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return _in_own_precision(self.layers, x + y).squeeze(-1)
 
 
-def _mlp_tail(hidden: int, depth: int, out: int) -> list[nn.Module]:
-    """The layers that follow an MLP's first."""
+def _hidden_widths(hidden: int, depth: int) -> list[int]:
     if depth < 1:
         raise ValueError(f"depth must be at least 1, got {depth}")
-    widths = [hidden] * (depth - 1) + [out]
-    return [layer for width in widths for layer in (nn.ReLU(), nn.Linear(hidden, width))]
+    return [hidden] * depth
 
 
 def _in_own_precision(layers: nn.Module, z: Tensor) -> Tensor:
@@ -161,7 +221,7 @@ def _in_own_precision(layers: nn.Module, z: Tensor) -> Tensor:
 def _with_length(z: Tensor, length: float | Tensor) -> Tensor:
     squares = (z * z).sum(1, keepdim=True)
     # A row of zeros has no direction. Dividing it by 1, not by an epsilon, keeps its gradient ordinary.
-    return z * (squares.masked_fill(squares < 1e-24, 1).rsqrt() * length)
+    return z * (F.threshold(squares, 1e-24, 1).rsqrt() * length)
 
 
 def _checked_temperature(temperature: float) -> float:

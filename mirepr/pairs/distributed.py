@@ -5,6 +5,7 @@ others', so every rank ends with the same loss. Backward sums over ranks too. Th
 world-size times too large, which is what DDP's averaging undoes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,6 +50,18 @@ def logsumexp_over_ranks(partial: Tensor) -> Tensor:
     return sum_over_ranks((partial - peak).exp()).log() + peak
 
 
+def keep_in_step(parameters: Iterable[Tensor]) -> None:
+    """Gives parameters that no DDP wraps rank 0's values now, and the ranks' mean gradient from now on."""
+
+    def average(parameter: Any) -> None:
+        parameter.grad = _reduced(parameter.grad / dist.get_world_size(), dist.ReduceOp.SUM)
+
+    for parameter in parameters:
+        dist.broadcast(parameter.detach(), 0)
+        if parameter.requires_grad:
+            parameter.register_post_accumulate_grad_hook(average)
+
+
 def _reduced(tensor: Tensor, operation: Any) -> Tensor:
     result = tensor.clone(memory_format=torch.contiguous_format)
     dist.all_reduce(result, operation)
@@ -62,7 +75,7 @@ class _AllReduce(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
-        return _reduced(upstream, dist.ReduceOp.SUM)
+        return sum_over_ranks(upstream)
 
 
 class _Gather(torch.autograd.Function):
@@ -77,4 +90,4 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return _reduced(upstream, dist.ReduceOp.SUM)[ctx.own.start : ctx.own.stop], None
+        return sum_over_ranks(upstream)[ctx.own.start : ctx.own.stop], None

@@ -1,23 +1,46 @@
-"""The rows × columns matrix of scores, which exists only a tile at a time."""
+"""The rows × columns matrix of scores, and how it divides into tiles."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mirepr.pairs.critics import PairScorer
-from mirepr.pairs.kernels import inner_products
+from mirepr.pairs.precision import half_scores, without_autocast
+
+
+class Tiling(NamedTuple):
+    edge: int  # of a tile, at most
+    wide_edge: int  # the same for wide rows, whose gradients cost more to add up tile by tile
+    kept_tiles: int  # a grid with at most this many tiles' worth of cells keeps them for backward
+    dense_edge: int  # a grid of at most this squared is an ordinary graph, whose few calls cost least
+
 
 # A CPU's tiles must stay in cache. A GPU's must be large enough to hide the cost of a launch.
-CPU_TILE_SIZE = 512
-GPU_TILE_SIZE = 4096
-# A batch with at most this many tiles' worth of scores keeps them instead of computing them again.
-KEPT_TILES = 4
+CPU_TILING = Tiling(edge=768, wide_edge=1024, kept_tiles=6, dense_edge=128)
+GPU_TILING = Tiling(edge=4096, wide_edge=4096, kept_tiles=4, dense_edge=2048)
+_WIDE = 256
+
+# Exponents within ±40 leave float32 room for sums and reciprocals, with no running maximum.
+_SAFE_EXPONENT = 40.0
+
+
+def tiling_for(like: Tensor) -> Tiling:
+    return CPU_TILING if like.is_cpu else GPU_TILING
+
+
+def tile_edge(like: Tensor, scorer: Any, tile_size: int | None) -> int:
+    if tile_size is not None:
+        return tile_size
+    tiling = tiling_for(like)
+    if scorer is not None:
+        return max(1, tiling.edge // int(scorer.floats_per_pair**0.5))
+    return tiling.wide_edge if like.shape[-1] >= _WIDE else tiling.edge
 
 
 class Anchors(Enum):
@@ -29,11 +52,12 @@ class Anchors(Enum):
 
 
 class Tile(NamedTuple):
+    number: int
     rows: slice
     columns: slice
     # The anchors that the tile serves, each with the dimension that runs over their candidates.
     sides: tuple[tuple[slice, int], ...]
-    # A tile on a symmetric grid's diagonal holds each of its pairs twice.
+    # A tile on a symmetric grid's diagonal is its own mirror image, so its second side repeats its first.
     on_diagonal: bool
 
     @property
@@ -41,8 +65,8 @@ class Tile(NamedTuple):
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
 
     @property
-    def weight(self) -> float:
-        return 0.5 if self.on_diagonal else 1.0
+    def distinct_sides(self) -> tuple[tuple[slice, int], ...]:
+        return self.sides[:1] if self.on_diagonal else self.sides
 
 
 @dataclass
@@ -50,121 +74,119 @@ class Grid:
     rows: Tensor
     columns: Tensor
     anchors: Anchors
-    scorer: PairScorer | None = None  # None is the inner product
-    bound: float | None = None  # on the size of a score, where the critic knows one
+    scorer: Any = None  # a PairScorer, or None for the inner product
+    bias: Tensor | None = None  # a scalar, added to every score
+    bound: float | None = None  # on the size of a score before the bias, where the critic knows one
     own_rows: Sequence[range] | None = None  # this rank's share; None in a single process
     tile_size: int | None = None
-    link: Callable[[Tensor, Tile], Tensor] | None = None  # maps scores for a read-out, with no gradient
-    kept: dict[int, Tensor] = field(default_factory=dict)  # a small batch's scores, by tile
+    half_level: Tensor | None = None  # given if products take half-precision inputs: see `half_scores`
+    may_be_dense: bool = True
+    link: Callable[[Tensor, slice], Tensor] | None = None  # maps some rows' scores for a read-out, with no gradient
+
+    # What the grid's sums share. `dataclasses.replace` leaves these behind.
+    held_matrix: Tensor | None = field(default=None, init=False)
+    kept_scores: dict[int, Tensor] = field(default_factory=dict, init=False)
+    joint_backward: Any = field(default=None, init=False)
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        """Everything that the scores depend on."""
+        """Everything that the scores depend on, before the bias."""
         return (self.rows, self.columns, *(self.scorer.parameters() if self.scorer else ()))
+
+    @property
+    def product_dtype(self) -> torch.dtype:
+        return (self.rows if self.half_level is None else self.half_level).dtype
 
     @property
     def anchor_count(self) -> int:
         columns = self.columns.shape[0] if self.anchors is Anchors.ROWS_THEN_COLUMNS else 0
         return self.rows.shape[0] + columns
 
-    def score_limit(self) -> float:
-        """A bound on the size of any score, found without waiting on a device."""
-        if self.bound is not None:
-            return self.bound
-        if self.scorer is None and self.link is None and self.rows.is_cpu:
-            longest = [float(side.detach().norm(dim=1).max()) for side in (self.rows, self.columns)]
-            return math.prod(longest)
-        return math.inf
+    @property
+    def is_dense(self) -> bool:
+        """Whether to hold the whole matrix. The compiler is only ever shown a grid of one tile."""
+        if torch.compiler.is_compiling():
+            return True
+        edge = min(tile_edge(self.rows, self.scorer, self.tile_size), tiling_for(self.rows).dense_edge)
+        is_small = self.rows.shape[0] * self.columns.shape[0] <= edge**2
+        return is_small and self.may_be_dense and self.own_rows is None
+
+    def matrix(self) -> Tensor:
+        """Every score, with the bias, under autograd."""
+        if self.held_matrix is None:
+            with without_autocast(self.rows):
+                scores = self._all_scores()
+            self.held_matrix = scores if self.link is None else self.link(scores, slice(None))
+        return self.held_matrix
+
+    def _all_scores(self) -> Tensor:
+        rows, columns = self.rows, self.columns
+        if self.scorer is not None:
+            return self._with_bias(self.scorer(rows[:, None], columns[None]))
+        if self.half_level is not None:
+            return self._with_bias(half_scores(rows, columns, self.half_level))
+        return rows @ columns.T if self.bias is None else torch.addmm(self.bias, rows, columns.T)
+
+    def diagonal(self, offset: int = 0) -> Tensor:
+        """Row i's score with column i + offset, with the bias, under autograd, and never in half precision."""
+        if self.held_matrix is not None and self.half_level is None:
+            return (self.held_matrix if offset == 0 else self.held_matrix[:, offset:]).diagonal()
+        length = min(self.rows.shape[0], self.columns.shape[0] - offset)
+        if self.rows is self.columns and length == offset:
+            return self.score_aligned(*self.rows.chunk(2))  # one copy in backward, where two slices make three
+        return self.score_aligned(_part(self.rows, 0, length), _part(self.columns, offset, length))
 
     def score_aligned(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """Row i against column i, under autograd."""
-        return self.scorer(rows, columns) if self.scorer else (rows * columns).sum(-1)
+        """Row i against column i, with the bias, under autograd."""
+        with without_autocast(rows):
+            return self._with_bias((rows * columns).sum(-1) if self.scorer is None else self.scorer(rows, columns))
+
+    def _with_bias(self, scores: Tensor) -> Tensor:
+        return scores if self.bias is None else scores + self.bias
+
+    def has_safe_exponents(self, power: float = 1) -> bool:
+        """Whether e^(power · score) needs no shift, as far as can be known without waiting on a device."""
+        if self.bound is not None:
+            return power * self.bound <= _SAFE_EXPONENT
+        is_worth_asking = self.rows.is_cpu and self.columns.shape[0] > self.rows.shape[1]
+        if self.scorer or self.link or not is_worth_asking:
+            return False
+        longest = [float(side.detach().norm(dim=1).max()) for side in (self.rows, self.columns)]
+        return power * math.prod(longest) <= _SAFE_EXPONENT
+
+    @cached_property
+    def keeps_tiles(self) -> bool:
+        cells = sum(math.prod(tile.shape) for tile in self.tiles)
+        edge = tile_edge(self.rows, self.scorer, self.tile_size)
+        return cells <= tiling_for(self.rows).kept_tiles * edge**2
 
     @cached_property
     def tiles(self) -> list[Tile]:
         height, width = self.rows.shape[0], self.columns.shape[0]
         symmetric = self.anchors is Anchors.SYMMETRIC and self.own_rows is None
         spans = self.own_rows or [range(height)]
-        edge = self._edge
+        edge = tile_edge(self.rows, self.scorer, self.tile_size)
         # Few rows against a long bank still make tiles of the full area.
         breadth = edge if symmetric else edge * max(1, edge // max(1, len(spans[0])))
-        tiles = []
-        for rows in (part for span in spans for part in _split(span, edge)):
-            for columns in _split(range(rows.start if symmetric else 0, width), breadth):
+        all_columns = _split(range(width), breadth)
+        tiles: list[Tile] = []
+        for place, rows in enumerate(part for span in spans for part in _split(span, edge)):
+            for columns in all_columns[place if symmetric else 0 :]:
                 sides = [(rows, 1)]
                 if symmetric:
                     sides.append((columns, 0))
                 elif self.anchors is Anchors.ROWS_THEN_COLUMNS:
                     sides.append((slice(height + columns.start, height + columns.stop), 0))
-                tiles.append(Tile(rows, columns, tuple(sides), symmetric and rows == columns))
+                tiles.append(Tile(len(tiles), rows, columns, tuple(sides), symmetric and rows == columns))
         return tiles
-
-    @property
-    def _edge(self) -> int:
-        if self.tile_size is not None:
-            return self.tile_size
-        edge = CPU_TILE_SIZE if self.rows.is_cpu else GPU_TILE_SIZE
-        return max(1, edge // math.isqrt(self.scorer.floats_per_pair)) if self.scorer else edge
-
-    def sweep(self, gradients: Sequence[Tensor | None] = ()) -> Iterator[tuple[Tile, Tensor, Callable[[Tensor], None]]]:
-        """Yield each tile, its scores (read-only) and a function that takes their gradient.
-
-        That function adds to `gradients`, which has a buffer or None for each of `inputs`.
-        """
-        keep = self.rows.shape[0] * self.columns.shape[0] <= KEPT_TILES * self._edge**2
-        all_rows, all_columns = self.rows.detach(), self.columns.detach()
-        for index, tile in enumerate(self.tiles):
-            rows, columns = all_rows[tile.rows], all_columns[tile.columns]
-            buffers = list(gradients)
-            for side, span in enumerate((tile.rows, tile.columns) if buffers else ()):
-                buffer = buffers[side]
-                buffers[side] = None if buffer is None else buffer[span]
-            if self.scorer:
-                scores, pull_back = _scored_by_module(self.scorer, rows, columns, buffers)
-            else:
-                scores = self.kept[index] if index in self.kept else inner_products(rows, columns)
-                pull_back = _inner_product_pullback(tile, rows, columns, buffers)
-                if keep:
-                    self.kept[index] = scores
-            yield tile, self.link(scores, tile) if self.link else scores, pull_back
-
-
-def gradient_buffers(inputs: Sequence[Any], needed: Sequence[bool]) -> list[Tensor | None]:
-    return [torch.zeros_like(x) if need else None for x, need in zip(inputs, needed, strict=True)]
 
 
 def _split(span: range, size: int) -> list[slice]:
-    return [slice(start, min(start + size, span.stop)) for start in range(span.start, span.stop, size)]
+    """Parts of at most `size`, and as even as they can be."""
+    count = -(-len(span) // size)
+    bounds = [span.start + len(span) * part // count for part in range(count + 1)] if count else []
+    return [slice(start, stop) for start, stop in pairwise(bounds)]
 
 
-def _inner_product_pullback(
-    tile: Tile, rows: Tensor, columns: Tensor, buffers: list[Tensor | None]
-) -> Callable[[Tensor], None]:
-    def pull_back(d_scores: Tensor) -> None:
-        d_rows, d_columns = buffers
-        if d_rows is not None:
-            # On the diagonal d_scores is symmetric, and the rows are the columns.
-            d_rows.add_(inner_products(d_scores, columns.T), alpha=2 if tile.on_diagonal else 1)
-        if d_columns is not None and not tile.on_diagonal:
-            d_columns.add_(inner_products(rows.T, d_scores.T).T)
-
-    return pull_back
-
-
-def _scored_by_module(
-    scorer: PairScorer, rows: Tensor, columns: Tensor, buffers: list[Tensor | None]
-) -> tuple[Tensor, Callable[[Tensor], None]]:
-    inputs = (rows, columns, *scorer.parameters())
-    wanted = [(x, buffer) for x, buffer in zip(inputs, buffers, strict=False) if buffer is not None]
-    with torch.set_grad_enabled(bool(wanted)):
-        for tensor, _ in wanted:
-            tensor.requires_grad_()
-        scores = scorer(rows[:, None], columns[None])
-
-    def pull_back(d_scores: Tensor) -> None:
-        if wanted:
-            found = torch.autograd.grad(scores, [tensor for tensor, _ in wanted], d_scores)
-            for (_, buffer), gradient in zip(wanted, found, strict=True):
-                buffer.add_(gradient)
-
-    return scores.detach(), pull_back
+def _part(rows: Tensor, start: int, length: int) -> Tensor:
+    return rows if length == rows.shape[0] else rows[start : start + length]

@@ -1,125 +1,219 @@
-"""Each anchor's log-sum-exp over its candidates, tiled in forward and backward."""
+"""Logarithms of sums of e^score, for each anchor or over the whole grid, tiled in forward and backward."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from mirepr.pairs.grid import Grid, gradient_buffers
-from mirepr.pairs.kernels import LOG2_E
-from mirepr.pairs.masks import Mask
+from mirepr.pairs.dense import DenseCells
+from mirepr.pairs.grid import Grid, Tile
+from mirepr.pairs.kernels import LOG_ZERO, exponentials, exponentials_below
+from mirepr.pairs.masks import Mask, TileMask
+from mirepr.pairs.precision import without_autocast
+from mirepr.pairs.sweeps import JointBackward, SavedGrid, Sweep
 
-# Exponents within ±40 leave float32 room for sums and reciprocals, with no running maximum.
-_SAFE_EXPONENT = 40.0
-# Stands for log 0. It is finite so that an anchor with no candidates makes no NaN.
-_LOG_ZERO = -1e30
+_NO_SUM = 1e-37  # what a plain sum starts from, so that its logarithm is finite
 
 
-def logsumexp_by_anchor(grid: Grid, mask: Mask, powers: Sequence[int]) -> Tensor:
-    """log Σ e^(power · score) over each anchor's candidates, with a row for each (positive) power."""
-    return _LogSumExp.apply(grid, mask, powers, *grid.inputs)
+def logsumexp_by_anchor(grid: Grid, mask: Mask) -> Tensor:
+    """log Σ e^score over each anchor's candidates."""
+    method = _Direct() if grid.has_safe_exponents() else _Shifted()
+    return _apply(method, grid, mask)
+
+
+def log_sums(grid: Grid, mask: Mask, powers: Sequence[float]) -> Tensor:
+    """log Σ e^(power · score) over every anchor's candidates, for each of some positive, rising powers."""
+    method = _PooledDirect(powers) if grid.has_safe_exponents(powers[-1]) else _PooledShifted(powers)
+    return _apply(method, grid, mask)
+
+
+def _apply(method: "_Method", grid: Grid, mask: Mask) -> Tensor:
+    joint = JointBackward.of(grid)
+    return _LogSumExp.apply(method, grid, mask, joint, joint and joint.token, *grid.inputs)
+
+
+class _Method(ABC):
+    """How a tile's exponentials, its `terms`, are found, added to the running sums, and turned into slopes."""
+
+    keeps_logarithms = False  # or plain sums
+    keeps_scores = False  # for the objective's next sum
+
+    @abstractmethod
+    def start(self, grid: Grid) -> Tensor: ...
+
+    @abstractmethod
+    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> Any: ...
+
+    @abstractmethod
+    def add_(self, running: Tensor, terms: Any, tile: Tile) -> None: ...
+
+    @abstractmethod
+    def slopes(self, weights: Tensor, running: Tensor, terms: Any, tile: Tile) -> Tensor: ...
+
+    def logarithms(self, running: Tensor) -> Tensor:
+        return running.clone() if self.keeps_logarithms else running.log()
+
+    def weights(self, upstream: Tensor, running: Tensor) -> Tensor:
+        """The gradient of the running sums. A sum with no terms gets none."""
+        return upstream if self.keeps_logarithms else upstream / F.threshold(running, 2 * _NO_SUM, math.inf)
+
+    def dense(self, cells: DenseCells) -> Tensor:
+        return cells.logsumexp_by_anchor()
 
 
 class _LogSumExp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, grid: Grid, mask: Mask, powers: Sequence[int], *inputs: Tensor) -> Tensor:
-        method = _Direct if max(powers) * grid.score_limit() <= _SAFE_EXPONENT else _Shifted
-        running = grid.rows.new_full((len(powers), grid.anchor_count), method.empty)
-        for tile, scores, _ in grid.sweep():
-            found = method.tile_sums(scores, mask.within(tile), powers, [across for _, across in tile.sides])
-            for (anchors, _), part in zip(tile.sides, found, strict=True):
-                method.merge_(running[:, anchors], part, tile.weight)
-        # Autograd frees only saved tensors after backward, and a caller may keep each step's loss.
-        ctx.grid = replace(grid, rows=torch.empty(0), columns=torch.empty(0))
-        ctx.mask, ctx.powers, ctx.method = mask, powers, method
-        ctx.save_for_backward(running, *inputs)
-        return running.log() if method is _Direct else running.clone()
+    def forward(
+        ctx: Any, method: _Method, grid: Grid, mask: Mask, joint: JointBackward | None, _: Any, *inputs: Tensor
+    ) -> Tensor:
+        sweep = Sweep(grid, keep_scores=method.keeps_scores or mask.depends_on_data)
+        running, kept = method.start(grid), {}
+        with without_autocast(running):
+            for tile in grid.tiles:
+                terms = method.terms(sweep.scores(tile), mask.within(tile), tile)
+                method.add_(running, terms, tile)
+                if joint and grid.keeps_tiles:
+                    kept[tile.number] = terms
+        if joint:
+            ctx.method, ctx.grid, ctx.mask, ctx.kept, ctx.slopes = method, SavedGrid(grid), mask, kept, joint.slopes
+            ctx.save_for_backward(running, *inputs)
+        return method.logarithms(running)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         running, *inputs = ctx.saved_tensors
-        grid = replace(ctx.grid, rows=inputs[0], columns=inputs[1])
-        gradients = gradient_buffers(inputs, ctx.needs_input_grad[3:])
-        with torch.autocast(upstream.device.type, enabled=False):
-            for tile, scores, pull_back in grid.sweep(gradients):
-                weights = upstream * tile.weight if tile.on_diagonal else upstream
-                by_side = [[x[:, at].unsqueeze(1 + across) for x in (weights, running)] for at, across in tile.sides]
-                pull_back(ctx.method.tile_gradient(scores, ctx.mask.within(tile), ctx.powers, by_side))
-        grid.kept.clear()
-        return (None, None, None, *gradients)
+        method, mask, kept = ctx.method, ctx.mask, ctx.kept
+        if torch.is_grad_enabled():
+            return (None,) * 5 + tuple(ctx.grid.differentiable_gradients(mask, method.dense, inputs, (), upstream))
+        weights = method.weights(upstream, running)
+
+        def slopes(sweep: Sweep, tile: Tile) -> Tensor:
+            terms = kept.pop(tile.number) if tile.number in kept else None
+            if terms is None:
+                terms = method.terms(sweep.scores(tile), mask.within(tile), tile)
+            return method.slopes(weights, running, terms, tile)
+
+        ctx.slopes[id(method)] = slopes
+        return (None,) * (5 + len(inputs))
 
 
-class _Direct:
-    """For scores of a safe size: one exponential serves a tile's rows and its columns. It keeps plain sums."""
+class _Direct(_Method):
+    """By anchor, for scores of a safe size: one exponential serves a tile's rows and its columns."""
 
-    empty = 1e-37
+    def start(self, grid: Grid) -> Tensor:
+        return grid.rows.new_full((grid.anchor_count,), _NO_SUM)
 
-    @staticmethod
-    def tile_sums(scores: Tensor, mask: Mask, powers: Sequence[int], dimensions: list[int]) -> list[Tensor]:
-        terms = [mask.fill_((scores * (power * LOG2_E)).exp2_(), 0) for power in powers]
-        return [_stack([each.sum(across) for each in terms]) for across in dimensions]
+    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> Tensor:
+        return mask.fill_(exponentials(scores), 0)
 
-    @staticmethod
-    def merge_(running: Tensor, part: Tensor, weight: float) -> None:
-        running.add_(part, alpha=weight)
+    def add_(self, running: Tensor, terms: Tensor, tile: Tile) -> None:
+        for anchors, across in tile.distinct_sides:
+            running[anchors].add_(terms.sum(across))
 
-    @staticmethod
-    def tile_gradient(scores: Tensor, mask: Mask, powers: Sequence[int], by_side: list[list[Tensor]]) -> Tensor:
-        shares = [upstream / sums for upstream, sums in by_side]
-        parts = []
-        for index, power in enumerate(powers):
-            first, *rest = [share[index] * power for share in shares]
-            parts.append((scores * (power * LOG2_E)).exp2_().mul_(sum(rest, first)))
-        return mask.fill_(_add_up_(parts), 0)
+    def slopes(self, weights: Tensor, running: Tensor, terms: Tensor, tile: Tile) -> Tensor:
+        of_rows = weights[tile.rows, None]
+        return terms.mul_(of_rows if len(tile.sides) == 1 else of_rows + weights[tile.sides[1][0]])
 
 
-class _Shifted:
-    """For scores of any size: each anchor's terms are taken relative to its largest. It keeps logarithms."""
+class _Shifted(_Method):
+    """By anchor, for scores of any size: each side's terms are e^(score − shift), with a shift for each anchor."""
 
-    empty = _LOG_ZERO
+    keeps_logarithms = True
 
-    @staticmethod
-    def tile_sums(scores: Tensor, mask: Mask, powers: Sequence[int], dimensions: list[int]) -> list[Tensor]:
-        if not mask.keeps_all:
-            scores = mask.fill_(scores.clone(), _LOG_ZERO)
+    def start(self, grid: Grid) -> Tensor:
+        return grid.rows.new_full((grid.anchor_count,), LOG_ZERO)
+
+    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> list[tuple[Tensor, Tensor, Tensor]]:
+        scores = mask.filled(scores, LOG_ZERO)
         found = []
-        for across in dimensions:
-            peak = scores.amax(across, keepdim=True)
-            sums = [_exp_(scores - peak, power).sum(across) for power in powers]
-            logs = [each.log_().add_(peak.squeeze(across), alpha=p) for each, p in zip(sums, powers, strict=True)]
-            found.append(_stack(logs))
+        for _, across in tile.sides:
+            peaks = scores.amax(across)
+            if scores.is_cpu:
+                values, shifts = exponentials_below(scores, peaks.unsqueeze(across)), peaks
+                logs = values.sum(across).log_().add_(peaks)
+            else:  # softmax is one kernel, so it moves half as many bytes. Its largest value tells what it divided by.
+                values = scores.softmax(across)
+                shifts = logs = peaks - values.amax(across).log_()
+            found.append((mask.fill_(values, 0), shifts, logs))
         return found
 
-    @staticmethod
-    def merge_(running: Tensor, part: Tensor, weight: float) -> None:
-        torch.logaddexp(running, part if weight == 1 else part + math.log(weight), out=running)
+    def add_(self, running: Tensor, terms: list[tuple[Tensor, Tensor, Tensor]], tile: Tile) -> None:
+        for (anchors, _), (_, _, logs) in zip(tile.distinct_sides, terms, strict=False):
+            part = running[anchors]
+            torch.logaddexp(part, logs, out=part)
 
-    @staticmethod
-    def tile_gradient(scores: Tensor, mask: Mask, powers: Sequence[int], by_side: list[list[Tensor]]) -> Tensor:
-        parts = [
-            _exp_(scores - logs[index] / power, power).mul_(upstream[index] * power)
-            for upstream, logs in by_side
-            for index, power in enumerate(powers)
+    def slopes(
+        self, weights: Tensor, running: Tensor, terms: list[tuple[Tensor, Tensor, Tensor]], tile: Tile
+    ) -> Tensor:
+        factors = [
+            (shifts - running[anchors]).exp_().mul_(weights[anchors]).unsqueeze(across)
+            for (anchors, across), (_, shifts, _) in zip(tile.sides, terms, strict=True)
         ]
-        return mask.fill_(_add_up_(parts), 0)
+        slopes = terms[0][0].mul_(factors[0])
+        return slopes if len(terms) == 1 else slopes.addcmul_(terms[1][0], factors[1])
 
 
-def _exp_(differences: Tensor, power: int) -> Tensor:
-    # Terms this far below the largest change no bit of a sum, and raising them avoids slow denormals.
-    floor = 2.5 * math.log2(torch.finfo(differences.dtype).eps)
-    return differences.mul_(power * LOG2_E).clamp_min_(floor).exp2_()
+class _PooledDirect(_Method):
+    """Over all anchors at once, for scores of a safe size. The terms are those of the lowest power."""
+
+    keeps_scores = True
+
+    def __init__(self, powers: Sequence[float]) -> None:
+        self._powers, self._lowest = powers, powers[0]
+        self._exponents = [power / self._lowest for power in powers]  # that raise the terms to each power
+
+    def start(self, grid: Grid) -> Tensor:
+        return grid.rows.new_full((len(self._powers),), _NO_SUM)
+
+    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> Any:
+        return mask.fill_(exponentials(scores, self._lowest), 0)
+
+    def add_(self, running: Tensor, terms: Any, tile: Tile) -> None:
+        running.add_(self._sums(terms), alpha=len(tile.distinct_sides))
+
+    def slopes(self, weights: Tensor, running: Tensor, terms: Any, tile: Tile) -> Tensor:
+        shares = [weight * (power * len(tile.sides)) for weight, power in zip(weights, self._powers, strict=True)]
+        factor = shares[0]
+        for exponent, share in zip(self._exponents[1:], shares[1:], strict=True):
+            factor = torch.addcmul(factor, terms if exponent == 2 else terms.pow(exponent - 1), share)
+        return terms.mul_(factor)
+
+    def dense(self, cells: DenseCells) -> Tensor:
+        logs, repeats = cells.log_sums(self._powers)
+        return torch.stack(list(logs)) + math.log(repeats)
+
+    def _sums(self, terms: Tensor) -> Tensor:
+        # A norm reads the tile once, where a power and a sum would also write it.
+        return torch.stack(
+            [terms.sum() if n == 1 else torch.linalg.vector_norm(terms, n, 1).pow(n).sum() for n in self._exponents]
+        )
 
 
-def _stack(rows: list[Tensor]) -> Tensor:
-    return rows[0][None] if len(rows) == 1 else torch.stack(rows)
+class _PooledShifted(_PooledDirect):
+    """The same for scores of any size, with each tile's terms taken below its peak."""
 
+    keeps_logarithms = True
 
-def _add_up_(parts: list[Tensor]) -> Tensor:
-    for part in parts[1:]:
-        parts[0].add_(part)
-    return parts[0]
+    def start(self, grid: Grid) -> Tensor:
+        # In float64 where there is one, since a logarithm that is rounded at every tile would drift.
+        dtype = grid.rows.dtype if grid.rows.is_mps else torch.float64
+        return grid.rows.new_full((len(self._powers),), LOG_ZERO, dtype=dtype)
+
+    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> tuple[Tensor, Tensor]:
+        scores = mask.filled(scores, LOG_ZERO)
+        peak = scores.amax()
+        shifts = torch.stack([peak * power for power in self._powers])
+        return mask.fill_(exponentials_below(scores, peak, self._lowest), 0), shifts
+
+    def add_(self, running: Tensor, terms: tuple[Tensor, Tensor], tile: Tile) -> None:
+        values, shifts = terms
+        logs = (self._sums(values).to(running.dtype) * len(tile.distinct_sides)).log() + shifts
+        torch.logaddexp(running, logs, out=running)
+
+    def slopes(self, weights: Tensor, running: Tensor, terms: tuple[Tensor, Tensor], tile: Tile) -> Tensor:
+        values, shifts = terms
+        return super().slopes((weights * (shifts - running).clamp_max(0).exp()).to(values.dtype), running, values, tile)

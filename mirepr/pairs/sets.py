@@ -1,20 +1,17 @@
 """What an objective sees: the matching pairs, the other pairs, and means over either."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from mirepr.pairs import sums
-from mirepr.pairs.distributed import logsumexp_over_ranks, sum_over_ranks
+from mirepr.pairs.dense import DenseCells, Pointwise
 from mirepr.pairs.grid import Grid
-from mirepr.pairs.kernels import gram
-from mirepr.pairs.logsumexp import logsumexp_by_anchor
 from mirepr.pairs.masks import Mask
-from mirepr.pairs.sums import Pointwise
+from mirepr.pairs.tiled import TiledCells
 
 # Counts are plain numbers unless ids or labels decide them, in which case they stay on the device.
 Number = float | Tensor
@@ -28,126 +25,141 @@ def _identity(scores: Tensor) -> Tensor:
     return scores
 
 
-@dataclass(frozen=True)
+class Cells(Protocol):
+    """Some of a grid's cells. A whole number beside a sum is how many anchors each of its cells serves."""
+
+    grid: Grid
+
+    def count_by_anchor(self) -> Tensor: ...
+
+    def total(self, function: Pointwise, offset: Tensor | None, *arguments: Tensor) -> tuple[Tensor, int]: ...
+
+    def logsumexp_by_anchor(self) -> Tensor: ...
+
+    def log_sums(self, powers: Sequence[float]) -> tuple[Sequence[Tensor], int]: ...
+
+
+def cells_of(grid: Grid, mask: Mask) -> DenseCells | TiledCells:
+    return DenseCells(grid, mask) if grid.is_dense else TiledCells(grid, mask)
+
+
+@dataclass
 class AlignedPairs:
     """Row i of one view with row i of another. There are few of these, so their scores are held."""
 
     scores: Tensor  # the last dimension runs over anchors, and repeats if there are more anchors
-    count: float
+    anchor_count: int
 
-    def shifted(self, offset: Tensor) -> Self:
-        return replace(self, scores=self.scores + offset)
+    @property
+    def count(self) -> int:
+        return self.anchor_count * (self.scores.shape[0] if self.scores.ndim == 2 else 1)
+
+    def shifted(self, offset: Tensor) -> "AlignedPairs":
+        return AlignedPairs(self.scores + offset, self.anchor_count)
 
     def mean(self, function: Pointwise = _identity, *arguments: Tensor) -> Tensor:
         length = self.scores.shape[-1]
         return function(self.scores, *(x.view(-1, length) if x.ndim else x for x in arguments)).mean()
 
+    def logsumexp_by_anchor(self) -> Tensor:
+        if self.scores.ndim == 2:
+            return self.scores.logsumexp(0)
+        return self.scores.repeat(self.anchor_count // self.scores.shape[0])
 
-@dataclass(frozen=True)
-class TiledPairs:
-    """The cells of a grid that a mask keeps."""
 
-    grid: Grid
-    mask: Mask
+@dataclass
+class PairSet:
+    """Cells of one grid, or of several that have the same anchors."""
+
+    parts: Sequence[Cells]
     count_by_anchor: Number
     anchors_weigh_alike: bool = False  # in a mean; otherwise pairs do
     offset: Tensor | None = None
 
-    @classmethod
-    def of(cls, grid: Grid, mask: Mask, *, candidates: int = 0, anchors_weigh_alike: bool = False) -> Self:
-        """`candidates` is each anchor's count where the mask has no keys."""
-        if not mask.has_keys:
-            return cls(grid, mask, candidates)
-        counts = sums.count_by_anchor(grid, mask)
-        return cls(grid, mask, sum_over_ranks(counts) if grid.own_rows else counts, anchors_weigh_alike)
+    @staticmethod
+    def counted(parts: Sequence[Cells], *, anchors_weigh_alike: bool = False) -> "PairSet":
+        counts = [part.count_by_anchor() for part in parts]
+        return PairSet(parts, sum(counts[1:], counts[0]), anchors_weigh_alike)
+
+    @property
+    def grid(self) -> Grid:
+        return self.parts[0].grid
 
     @property
     def count(self) -> Number:
         """The number of pairs, and 1 for none, so that it can divide."""
         if isinstance(self.count_by_anchor, Tensor):
             return self.count_by_anchor.sum().clamp_min(1)
-        return max(1, self.count_by_anchor * self.grid.anchor_count)
+        count = max(1, self.count_by_anchor * self.grid.anchor_count)
+        # The logarithm of a plain number would tie a compiled graph to one batch size.
+        return self.grid.rows.new_full((), count) if torch.compiler.is_compiling() else count
 
-    def shifted(self, offset: Tensor) -> Self:
-        return replace(self, offset=offset if self.offset is None else self.offset + offset)
+    def shifted(self, offset: Tensor) -> "PairSet":
+        offset = offset if self.offset is None else self.offset + offset
+        return PairSet(self.parts, self.count_by_anchor, self.anchors_weigh_alike, offset)
 
-    def mean(self, function: Pointwise = _identity, *arguments: Tensor) -> Tensor:
-        """The mean of ``function(score, *arguments)``. An argument is a scalar, or has a value per anchor."""
+    def mean(self, function: Pointwise = _identity, *arguments: Tensor, times: Number = 1) -> Tensor:
+        """The mean of ``function(score, *arguments)``, `times` a factor that costs nothing here.
+
+        An argument is a scalar, or has a value per anchor.
+        """
         counts = self.count_by_anchor
         if self.anchors_weigh_alike and isinstance(counts, Tensor):
             weights = 1 / (counts * (counts > 0).sum()).clamp_min(1)
-            return self._total(lambda f, weight, *rest: weight * function(f, *rest), weights, *arguments)
-        return self._total(function, *arguments) / self.count
+            return self._total(lambda f, weight, *rest: weight * function(f, *rest), (weights, *arguments), times)
+        return self._total(function, arguments, times / self.count)
 
     def logsumexp_by_anchor(self) -> Tensor:
-        return self._logsumexp((1,))[0]
+        logs = _log_of_sum([part.logsumexp_by_anchor() for part in self.parts])
+        return logs if self.offset is None else logs + self.offset
 
-    def log_mean_exp(self, *powers: int) -> tuple[Tensor, ...]:
-        """log E e^(power · score) for each power, in one sweep."""
-        logs = self._logsumexp(powers).logsumexp(1) - log(self.count)
-        if isinstance(self.count_by_anchor, Tensor):
-            logs = logs.where(self.count_by_anchor.any(), 0)
-        return logs.unbind()
+    def log_mean_exp(self, *powers: float) -> tuple[Tensor, ...]:
+        """log E e^(power · score) for each positive power, in one sweep."""
+        if not all(power > 0 for power in powers):
+            raise ValueError(f"log_mean_exp takes positive powers, got {powers}")
+        rising = sorted(powers)
+        by_part, count = [part.log_sums(rising) for part in self.parts], self.count
+        found = []
+        for power in powers:
+            value = _log_of_sum([logs[rising.index(power)] - log(count / repeats) for logs, repeats in by_part])
+            if self.offset is not None:
+                value = value + power * self.offset
+            if isinstance(self.count_by_anchor, Tensor):
+                value = value.where(self.count_by_anchor.any(), 0)
+            found.append(value)
+        return tuple(found)
 
     def mean_score(self) -> Tensor:
-        """E score, from the sums of the rows and of the columns where that is the cheaper way."""
-        if not self._has_closed_form:
-            return self.mean()
-        rows, columns = self._sides_with_offset()
-        total = (rows.sum(0) * columns.sum(0)).sum() - sum(x.sum() for x in self._skipped(rows, columns))
-        return total / (len(rows) * self.count_by_anchor)
+        """E score, in closed form where that is the cheaper way."""
+        return self._mean_of_power(1, _identity)
 
     def mean_square(self) -> Tensor:
-        """E score², from two D × D Gram matrices where that is the cheaper way."""
-        if not self._has_closed_form:
-            return self.mean(torch.square)
-        rows, columns = self._sides_with_offset()
-        row_gram = gram(rows)
-        total = (row_gram * (row_gram if columns is rows else gram(columns))).sum()
-        total = total - sum(x.square().sum() for x in self._skipped(rows, columns))
-        return total / (len(rows) * self.count_by_anchor)
+        """E score², in closed form where that is the cheaper way."""
+        return self._mean_of_power(2, torch.square)
 
-    @property
-    def _has_closed_form(self) -> bool:
-        grid = self.grid
-        is_tall = min(len(grid.rows), len(grid.columns)) > grid.rows.shape[1]
-        return is_tall and not (grid.scorer or grid.link or self.mask.has_keys)
+    def _mean_of_power(self, power: int, function: Pointwise) -> Tensor:
+        cells = self.parts[0]
+        if len(self.parts) > 1 or not (isinstance(cells, TiledCells) and cells.has_closed_form):
+            return self.mean(function)
+        total, repeats = cells.total_of_power(power, self.offset)
+        return total * (repeats / self.count)
 
-    def _sides_with_offset(self) -> tuple[Tensor, Tensor]:
-        rows, columns = self.grid.rows, self.grid.columns
-        if self.offset is None:
-            return rows, columns
-        return (
-            torch.cat([rows, self.offset.expand(len(rows), 1)], dim=1),
-            torch.cat([columns, columns.new_ones(len(columns), 1)], dim=1),
-        )
+    def _total(self, function: Pointwise, arguments: Sequence[Tensor], factor: Number) -> Tensor:
+        totals = [part.total(function, self.offset, *arguments) for part in self.parts]
+        first, *rest = [total * (factor * repeats) for total, repeats in totals]
+        return sum(rest, first)
 
-    def _skipped(self, rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
-        """The scores on each diagonal that the mask leaves out."""
-        for offset in self.mask.skipped_diagonals:
-            row, column = max(0, -offset), max(0, offset)
-            length = min(len(rows) - row, len(columns) - column)
-            yield self.grid.score_aligned(rows[row : row + length], columns[column : column + length])
 
-    def _total(self, function: Pointwise, *arguments: Tensor) -> Tensor:
-        total = sums.total(self.grid, self.mask, function, self.offset, *arguments)
-        return sum_over_ranks(total) if self.grid.own_rows else total
-
-    def _logsumexp(self, powers: tuple[int, ...]) -> Tensor:
-        logs = logsumexp_by_anchor(self.grid, self.mask, powers)
-        if self.grid.own_rows:
-            logs = logsumexp_over_ranks(logs)
-        if self.offset is None:
-            return logs
-        return logs + torch.stack([power * self.offset for power in powers])[:, None]
+def _log_of_sum(logs: list[Tensor]) -> Tensor:
+    return logs[0] if len(logs) == 1 else torch.stack(logs).logsumexp(0)
 
 
 @dataclass(frozen=True)
 class Pairs:
     """A batch's pairs. E_P is a mean over `joint`, and E_Q a mean over `marginal`."""
 
-    joint: AlignedPairs | TiledPairs
-    marginal: TiledPairs
+    joint: AlignedPairs | PairSet
+    marginal: PairSet
     log_baseline: Tensor | None = None  # a learned value for each anchor, which some bounds divide by
 
     @property
@@ -159,27 +171,28 @@ class Pairs:
         """Each anchor's score with its one positive."""
         if not isinstance(self.joint, AlignedPairs) or self.joint.scores.ndim > 1:
             raise ValueError("this objective takes two views, with one positive for each anchor")
-        return self.joint.scores.repeat(self.marginal.grid.anchor_count // len(self.joint.scores))
+        return self.joint.logsumexp_by_anchor()
 
     @property
     def has_offset(self) -> bool:
         """Whether the scores already include a bias, supplied or learned."""
-        return self.marginal.offset is not None
+        return self.marginal.offset is not None or self.marginal.grid.bias is not None
 
     @property
     def score_bound(self) -> float:
         bound = self.marginal.grid.bound
         return math.inf if bound is None or self.has_offset else bound
 
-    def shifted(self, offset: Tensor) -> Self:
+    def shifted(self, offset: Tensor) -> "Pairs":
         """The same pairs with `offset` added to every score."""
-        return replace(self, joint=self.joint.shifted(offset), marginal=self.marginal.shifted(offset))
+        return Pairs(self.joint.shifted(offset), self.marginal.shifted(offset), self.log_baseline)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Pairs":
         """The same pairs, each with `function` of its score less its baseline. For read-outs, not for training."""
-        grid, offset = self.marginal.grid, self.marginal.offset
+        (cells,), grid = self.marginal.parts, self.marginal.grid
+        assert isinstance(cells, DenseCells | TiledCells)
         baseline = grid.rows.new_zeros(grid.anchor_count) if self.log_baseline is None else self.log_baseline
-        by_row = (-baseline if offset is None else offset - baseline)[:, None]
-        grid = replace(grid, link=lambda scores, tile: function(scores + by_row[tile.rows]), bound=None)
+        by_row = sum((x for x in (grid.bias, self.marginal.offset) if x is not None), -baseline)[:, None]
+        grid = replace(grid, link=lambda scores, rows: function(scores + by_row[rows]), bias=None, bound=None)
         joint = AlignedPairs(function(self.positive_by_anchor - baseline), grid.anchor_count)
-        return Pairs(joint, replace(self.marginal, grid=grid, offset=None))
+        return Pairs(joint, PairSet([cells_of(grid, cells.mask)], self.marginal.count_by_anchor))

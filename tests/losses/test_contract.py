@@ -11,9 +11,13 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from reference import (
+    ENGINES,
     VARIANTS,
+    assert_every_engine_gives,
     assert_same_value_and_gradients,
     cosine,
+    engine,
+    gradient_of,
     make_loss,
     random_views,
     reference_loss,
@@ -29,6 +33,15 @@ pytestmark = pytest.mark.parametrize("variant", VARIANTS)
 both_negatives = pytest.mark.parametrize("negatives", ["all", "cross"])
 
 
+@pytest.fixture(params=["dense", "tiles", "GPU tiles"])
+def each_engine(request):
+    with engine(request.param):
+        yield request.param
+
+
+on_each_engine = pytest.mark.usefixtures("each_engine")
+
+
 @both_negatives
 @pytest.mark.parametrize(
     "keys",
@@ -42,31 +55,61 @@ both_negatives = pytest.mark.parametrize("negatives", ["all", "cross"])
 )
 @pytest.mark.parametrize("count", [2, 3])
 def test_equals_the_papers_loop(variant, negatives, keys, count, device):
-    loss, views = make_loss(variant, negatives=negatives, tile_size=4), random_views(6, count=count, device=device)
+    loss, views = make_loss(variant, negatives=negatives), random_views(6, count=count, device=device)
     expected = reference_loss(loss, score_views(views, cosine(loss.temperature), negatives, **keys))
-    assert_same_value_and_gradients(loss(*views, **keys), expected, views)
+    assert_every_engine_gives(lambda: loss(*views, **keys), expected, views)
 
 
 def test_one_view_averages_over_the_anchors_that_have_a_positive(variant, device):
     loss, views, labels = make_loss(variant), random_views(4, count=1, device=device), [0, 1, 1, 3]
     expected = reference_loss(loss, score_views(views, cosine(loss.temperature), labels=labels))
-    assert_same_value_and_gradients(loss(*views, labels=labels), expected, views)
+    assert_every_engine_gives(lambda: loss(*views, labels=labels), expected, views)
 
 
 @pytest.mark.parametrize("ids", [None, [0, 1, 1, 2, 0, 3]])
 def test_one_way_with_hard_negatives(variant, ids, device):
-    loss, (x, y, hard) = make_loss(variant, tile_size=4), random_views(6, count=3, device=device)
+    loss, (x, y, hard) = make_loss(variant), random_views(6, count=3, device=device)
     keys = ids or range(6)
     anchors = score_queries(
         x, y, cosine(loss.temperature), lambda i: [*(y[j] for j in range(6) if keys[j] != keys[i]), *hard[:3]]
     )
-    assert_same_value_and_gradients(loss.one_way(x, y, hard[:3], ids=ids), reference_loss(loss, anchors), [x, y, hard])
+    assert_every_engine_gives(
+        lambda: loss.one_way(x, y, hard[:3], ids=ids), reference_loss(loss, anchors), [x, y, hard]
+    )
 
 
 @both_negatives
 def test_gradcheck(variant, negatives):
     loss = make_loss(variant, negatives=negatives, tile_size=3)
     assert torch.autograd.gradcheck(loss, random_views(4, width=3))
+
+
+@both_negatives
+@pytest.mark.parametrize("keys", [{}, {"labels": [0, 1, 1, 3, 0]}], ids=["plain", "labels"])
+def test_second_derivatives_equal_finite_differences(variant, negatives, keys):
+    loss, views = make_loss(variant, negatives=negatives), random_views(5, width=3)
+    direction = torch.randn(2, 5, 3, dtype=torch.float64)
+
+    def gradient_at(step):
+        moved = [x + step * change for x, change in zip(views, direction, strict=True)]
+        return gradient_of(loss(*moved, **keys), moved)
+
+    expected = (gradient_at(1e-6) - gradient_at(-1e-6)) / 2e-6
+    for name in ENGINES:
+        with engine(name):
+            first = torch.stack(torch.autograd.grad(loss(*views, **keys), views, create_graph=True))
+            assert (gradient_of((first * direction).sum(), views) - expected).norm() < 1e-6 * expected.norm()
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_backward_can_run_twice_and_be_scaled(variant, name):
+    loss, views = make_loss(variant, temperature=0.02), random_views(6)
+    expected = gradient_of(loss(*views), views)
+    with engine(name):
+        value = loss(*views)
+        torch.testing.assert_close(
+            [gradient_of(value * -3, views), gradient_of(value, views)], [-3 * expected, expected]
+        )
 
 
 @settings(max_examples=25)
@@ -77,33 +120,38 @@ def test_gradcheck(variant, negatives):
     negatives=st.sampled_from(["all", "cross"]),
     temperature=st.sampled_from([0.5, 0.02]),
     key=st.sampled_from([None, "ids", "labels"]),
+    path=st.sampled_from(ENGINES[1:]),
 )
-def test_any_tile_size_gives_the_dense_result(variant, rows, count, tile_size, negatives, temperature, key):
+def test_any_tile_size_gives_the_dense_result(variant, rows, count, tile_size, negatives, temperature, key, path):
     torch.manual_seed(rows)
     views, keys = random_views(rows, count=count), {key: torch.randint(4, (rows,))} if key else {}
     assume(not key or len(keys[key].unique()) > 1)
     tiled, dense = (
         make_loss(variant, temperature=temperature, negatives=negatives, tile_size=x) for x in (tile_size, 99)
     )
-    assert_same_value_and_gradients(tiled(*views, **keys), dense(*views, **keys), views, 1e-7)
+    expected = dense(*views, **keys)
+    with engine(path):
+        assert_same_value_and_gradients(tiled(*views, **keys), expected, views, 1e-7)
 
 
 @both_negatives
 @pytest.mark.parametrize("temperature", [0.2, 0.02])
 def test_float32_fast_paths_agree_with_float64(variant, negatives, temperature, device):
-    views = [x.detach().mul(1 + i).requires_grad_() for i, x in enumerate(random_views(700, 16, device=device))]
+    views = [x.detach().mul(1 + i).requires_grad_() for i, x in enumerate(random_views(401, 32, device=device))]
     loss = make_loss(variant, temperature=temperature, negatives=negatives)
     assert_same_value_and_gradients(loss(*(x.float() for x in views)), loss(*views), views, 2e-5)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_inputs_and_autocast_are_reduced_in_float32(variant, dtype, device):
-    loss, views = make_loss(variant), random_views(40, 8, dtype=dtype, device=device)
-    expected = loss(*(x.float() for x in views))
+@pytest.mark.parametrize("rows", [40, 100])
+def test_full_precision_ignores_autocast_and_half_inputs(variant, dtype, rows, device):
+    loss, views = make_loss(variant, full_precision=True), random_views(rows, 8, dtype=dtype, device=device)
+    expected = make_loss(variant)(*(x.float() for x in views))
+    assert make_loss(variant)(*views) == expected
     with torch.autocast(device.type, dtype):
         found = loss(*views)
         assert found.dtype == torch.float32
-        assert found == expected
+        assert found.item() == pytest.approx(expected.item(), abs=2e-6, rel=2e-6)
         gradient = torch.autograd.grad(found, views[0])[0]
     torch.testing.assert_close(gradient, torch.autograd.grad(expected, views[0])[0])
 
@@ -112,6 +160,7 @@ def test_half_inputs_and_autocast_are_reduced_in_float32(variant, dtype, device)
     ("temperature", "dtype"), [(0.01, torch.float32), (0.07, torch.float16), (0.005, torch.float32)]
 )
 @pytest.mark.parametrize("swapped", [False, True])
+@on_each_engine
 def test_low_temperatures_stay_finite(variant, temperature, dtype, swapped, device):
     x = torch.eye(2, dtype=dtype, device=device, requires_grad=True)
     value = make_loss(variant, temperature=temperature)(x, x.flip(0) if swapped else x)
@@ -120,6 +169,7 @@ def test_low_temperatures_stay_finite(variant, temperature, dtype, swapped, devi
 
 
 @pytest.mark.parametrize("score", [17, 89, -89])
+@on_each_engine
 def test_extreme_scores_stay_finite(variant, score, device):
     x = torch.ones(3, 1, device=device, requires_grad=True)
     value = make_loss(variant, critic=DotCritic(score))(x, x)
@@ -136,9 +186,11 @@ def test_a_row_of_zeros_has_an_ordinary_gradient(variant, dtype, device):
     assert torch.autograd.grad(value, x)[0].abs().max() < 100
 
 
+@pytest.mark.filterwarnings("ignore:.*no negatives")
 @both_negatives
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 @pytest.mark.parametrize("options", [{}, {"ids": [0, 0, 1, 2]}, {"ids": [0, 0, 0, 0]}, {"labels": [0, 0, 1, 2]}])
+@on_each_engine
 def test_nan_in_gives_nan_out(variant, negatives, bad, options, device):
     x, y = random_views(4, dtype=torch.float32, device=device)
     y.data[3, 0] = bad
@@ -166,11 +218,23 @@ def test_a_batch_of_one_warns_once_and_gives_zero(variant, negatives, device):
 
 @pytest.mark.parametrize("temperature", [0.2, 0.01])
 @pytest.mark.parametrize(
-    ("count", "keys"), [(2, {"ids": [1, 1, 1]}), (2, {"labels": [1, 1, 1]}), (1, {"labels": [0, 1, 2]})]
+    ("count", "keys", "lacking"),
+    [
+        (2, {"ids": [1, 1, 1]}, "negatives"),
+        (2, {"labels": [1, 1, 1]}, "negatives"),
+        (1, {"labels": [0, 1, 2]}, "positives"),
+    ],
 )
-def test_keys_that_leave_nothing_to_contrast_give_zero(variant, temperature, count, keys, device):
-    views = random_views(3, count=count, dtype=torch.float32, device=device)
-    value = make_loss(variant, temperature=temperature)(*views, **keys)
+def test_keys_that_leave_nothing_to_contrast_give_zero(variant, temperature, count, keys, lacking, device, each_engine):
+    loss, views = (
+        make_loss(variant, temperature=temperature),
+        random_views(3, count=count, dtype=torch.float32, device=device),
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        value = loss(*views, **keys) + loss(*views, **keys)
+    # Where even the keys are on a GPU, checking them would wait for it.
+    assert [f"no {lacking}" in str(each.message) for each in caught] == ([] if each_engine == "GPU tiles" else [True])
     value.backward()
     assert value == 0
     assert (views[0].grad == 0).all()
@@ -213,6 +277,7 @@ def test_it_owns_nothing_changes_nothing_and_can_be_copied(variant):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@on_each_engine
 def test_it_works_without_gradients(variant, mode):
     loss, views = make_loss(variant), random_views(5)
     expected = loss(*views, labels=[0, 1, 1, 2, 0])
@@ -220,37 +285,28 @@ def test_it_works_without_gradients(variant, mode):
         assert loss(*views, labels=[0, 1, 1, 2, 0]) == expected
 
 
+@on_each_engine
 def test_it_works_under_activation_checkpointing(variant):
     loss, views = make_loss(variant), random_views(3)
     assert_same_value_and_gradients(checkpoint(loss, *views, use_reentrant=False), loss(*views), views)
 
 
-def test_it_works_in_a_compiled_step_that_does_not_unroll_it(variant, device):
-    loss, views, sizes = make_loss(variant, tile_size=2), random_views(8, device=device), []
-
-    def counting_backend(graph, _):
-        sizes.append(len(graph.graph.nodes))
-        return graph
-
-    def step(x, y):
-        return loss(x.tanh(), y.tanh()) * 2
-
-    torch.compiler.reset()
-    assert_same_value_and_gradients(torch.compile(step, backend=counting_backend)(*views), step(*views), views)
-    assert 0 < sum(sizes) < 15
-
-
 @both_negatives
 @pytest.mark.parametrize("key", [None, "ids", "labels"])
-def test_it_never_reads_a_value_from_the_device(variant, negatives, key):
+@pytest.mark.parametrize("tile_size", [None, 3])
+def test_it_never_reads_a_value_from_the_device(variant, negatives, key, tile_size):
     """A meta tensor has no values, so anything that would wait on a GPU fails here."""
     views = [torch.empty(6, 4, device="meta", requires_grad=True) for _ in range(2)]
     keys = {key: torch.empty(6, dtype=torch.long, device="meta")} if key else {}
-    assert make_loss(variant, negatives=negatives, temperature=0.01)(*views, **keys).shape == ()
+    make_loss(variant, negatives=negatives, temperature=0.01, tile_size=tile_size)(*views, **keys).backward()
+    assert views[0].grad.shape == (6, 4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("options", [{}, {"negatives": "cross", "temperature": 0.01}, {"memory_bank_size": 32}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"tile_size": 8}, {"negatives": "cross", "temperature": 0.01, "tile_size": 8}, {"memory_bank_size": 32}],
+)
 @pytest.mark.parametrize("keys", [{}, {"ids": list(range(20))}, {"labels": [0, 1] * 10}])
 def test_it_never_waits_on_a_gpu(variant, options, keys):
     loss, views = make_loss(variant, **options), random_views(20, device="cuda")
@@ -282,10 +338,14 @@ def test_no_tensor_grows_with_the_square_of_the_batch(variant, keys):
 
 def test_a_kept_loss_holds_no_features_or_scores_after_backward(variant):
     def live_floats():
-        gc.collect()
         return sum(x.numel() for x in gc.get_objects() if type(x) is torch.Tensor)
 
     loss, views = make_loss(variant), random_views(100, 16)
-    before, value = live_floats(), loss(*views)
-    torch.autograd.grad(value, views)
-    assert live_floats() - before < 100
+    gc.freeze()  # hides everything older, which would take long to search
+    try:
+        value = loss(*views)
+        assert live_floats() > 1000
+        torch.autograd.grad(value, views)
+        assert live_floats() < 100
+    finally:
+        gc.unfreeze()

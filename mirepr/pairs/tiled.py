@@ -1,0 +1,69 @@
+"""Sums over a grid that exists only a tile at a time, and over every rank's share of it."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from mirepr.pairs import logsumexp, sums
+from mirepr.pairs.dense import Pointwise
+from mirepr.pairs.distributed import logsumexp_over_ranks, sum_over_ranks
+from mirepr.pairs.grid import Anchors, Grid
+from mirepr.pairs.kernels import gram
+from mirepr.pairs.masks import Mask
+
+
+class TiledCells:
+    """The cells of a grid that a mask keeps. The tiles hold scores before the bias, which is added here."""
+
+    def __init__(self, grid: Grid, mask: Mask) -> None:
+        self.grid, self.mask = grid, mask
+
+    def count_by_anchor(self) -> Tensor:
+        counts = sums.count_by_anchor(self.grid, self.mask)
+        return sum_over_ranks(counts) if self.grid.own_rows else counts
+
+    def total(self, function: Pointwise, offset: Tensor | None, *arguments: Tensor) -> tuple[Tensor, int]:
+        total = sums.total(self.grid, self.mask, function, self._with_bias(offset), *arguments)
+        return sum_over_ranks(total) if self.grid.own_rows else total, 1
+
+    def logsumexp_by_anchor(self) -> Tensor:
+        logs = self._over_ranks(logsumexp.logsumexp_by_anchor(self.grid, self.mask))
+        return logs if self.grid.bias is None else logs + self.grid.bias
+
+    def log_sums(self, powers: Sequence[float]) -> tuple[Sequence[Tensor], int]:
+        bias = self.grid.bias
+        logs = self._over_ranks(logsumexp.log_sums(self.grid, self.mask, powers)).to(self.grid.rows.dtype).unbind()
+        return logs if bias is None else [x + power * bias for x, power in zip(logs, powers, strict=True)], 1
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether `total_of_power` applies, and is cheaper than tiles."""
+        grid = self.grid
+        is_tall = min(len(grid.rows), len(grid.columns)) > grid.rows.shape[1]
+        return is_tall and not (grid.scorer or grid.link or self.mask.depends_on_data)
+
+    def total_of_power(self, power: int, offset: Tensor | None) -> tuple[Tensor, int]:
+        """Σ score from the sums of the rows and of the columns, or Σ score² from two D × D Gram matrices."""
+        rows, columns = self.grid.rows, self.grid.columns
+        if (offset := self._with_bias(offset)) is not None:
+            rows = torch.cat([rows, offset.expand(len(rows), 1)], dim=1)
+            columns = torch.cat([columns, columns.new_ones(len(columns), 1)], dim=1)
+        of_rows = rows.sum(0) if power == 1 else gram(rows)
+        of_columns = of_rows if columns is rows else columns.sum(0) if power == 1 else gram(columns)
+        skipped = sum((x if power == 1 else x.square()).sum() for x in self._skipped(rows, columns))
+        return (of_rows * of_columns).sum() - skipped, 2 if self.grid.anchors is Anchors.ROWS_THEN_COLUMNS else 1
+
+    def _skipped(self, rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
+        """The scores on each diagonal that the mask leaves out."""
+        for offset in self.mask.skipped_diagonals:
+            row, column = max(0, -offset), max(0, offset)
+            length = min(len(rows) - row, len(columns) - column)
+            yield (rows[row : row + length] * columns[column : column + length]).sum(1)
+
+    def _with_bias(self, offset: Tensor | None) -> Tensor | None:
+        bias = self.grid.bias
+        return offset if bias is None else bias if offset is None else offset + bias
+
+    def _over_ranks(self, logs: Tensor) -> Tensor:
+        return logsumexp_over_ranks(logs) if self.grid.own_rows else logs
