@@ -11,9 +11,9 @@ from reference import VARIANTS, make_loss
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mirepr import ConcatCritic, GradientCache, InfoNCELoss, LearnedCosineCritic
-from mirepr.adapters import OpenClipLoss
-from mirepr.pairs import grid
+from mirepr import BilinearCritic, ConcatCritic, GradientCache, InfoNCELoss, LearnedCosineCritic
+from mirepr.adapters import OpenClipLoss, SentenceTransformersLoss
+from mirepr.pairs import sweeps
 from mirepr.training.loop.processes import joined_ranks
 
 # For each case: the loss's options, and its call on three views and a key per row.
@@ -26,6 +26,7 @@ CASES = {
     "one view": (dict, lambda loss, z, keys: loss(z[0], labels=keys)),
     "hard negatives": (dict, lambda loss, z, _: loss.one_way(*z)),
     "bank": (lambda: {"memory_bank_size": 4}, lambda loss, z, keys: loss(*z[:2], ids=keys) + loss(*z[1:], ids=keys)),
+    "labelled bank": (lambda: {"memory_bank_size": 14}, lambda loss, z, keys: sum(loss(x, labels=keys) for x in z[:2])),
     "learned": (lambda: {"critic": LearnedCosineCritic(bias=-2)}, lambda loss, z, _: loss(*z[:2])),
     "concatenated": (lambda: {"critic": ConcatCritic(3, hidden=4)}, lambda loss, z, _: loss(*z[:2])),
 }
@@ -81,8 +82,46 @@ def check_gradient_cache(views, own):
         assert_agree(cache(*views[:2, own]), InfoNCELoss()(*alone(views[:2])), model, alone, "gradient cache")
 
 
+class TextModel(nn.Embedding):
+    def forward(self, column):
+        return {"sentence_embedding": super().forward(column["input_ids"]).mean(1)}
+
+
+def check_sentence_transformers(rows, own):
+    """Two of three tokens make a text, so many are duplicates. The critic starts differently on each rank."""
+    tokens, guide = torch.randint(3, (3, rows, 2)), TextModel(3, 4).double()
+    for options in ({}, {"guide": guide, "margin": 0.01}, {"mini_batch_size": 2}):
+        alone = SentenceTransformersLoss(TextModel(3, 3), critic=BilinearCritic(3), **options).double()
+        alone._critic_is_in_step = True  # it stands for a single process
+        loss = copy.deepcopy(alone)
+        loss.loss.gather_distributed, loss._critic_is_in_step = True, False
+        loss.loss.critic.weight.data += dist.get_rank()
+        loss.model = DistributedDataParallel(loss.model)
+        found, expected = loss({"input_ids": x[own]} for x in tokens), alone({"input_ids": x} for x in tokens)
+        assert_agree(found, expected, loss, alone, f"sentence-transformers with {list(options)}")
+
+
+def check_second_derivatives(views, own):
+    def curvature(rows, gather):
+        x, y = (view[rows].requires_grad_() for view in views[:2].clone())
+        loss = make_loss("pcc", gather_distributed=gather)(x, y) / (dist.get_world_size() if gather else 1)
+        (first,) = torch.autograd.grad(loss, x, create_graph=True)
+        return torch.autograd.grad((first * views[2, rows]).sum(), [x, y])
+
+    torch.testing.assert_close(curvature(own, True), [x[own] for x in curvature(slice(None), False)])
+
+
+def check_compiled(views, own):
+    alone = Model(make_loss("pcc"), lambda loss, z, _: loss(*z[:2])).double()
+    model = copy.deepcopy(alone)
+    model.loss.gather_distributed = True
+    model.loss.compile(fullgraph=True, backend="eager")
+    wrapped = DistributedDataParallel(model)
+    assert_agree(wrapped(views[:, own], None), alone(views, None), model, alone, "compiled")
+
+
 def check_each_rank_scores_its_own_rows(views, own):
-    with mock.patch.object(grid, "inner_products", wraps=grid.inner_products) as products:
+    with mock.patch.object(sweeps, "inner_products", wraps=sweeps.inner_products) as products:
         InfoNCELoss(gather_distributed=True, negatives="cross")(*views[:2, own])
     scored = sum(len(call.args[0]) * len(call.args[1]) for call in products.call_args_list)
     assert scored == (own.stop - own.start) * views.shape[1]
@@ -97,6 +136,9 @@ def main():
     check_losses(views, keys, own)
     check_open_clip_gathers_by_default(views, own)
     check_gradient_cache(views, own)
+    check_sentence_transformers(sum(sizes), own)
+    check_second_derivatives(views, own)
+    check_compiled(views, own)
     check_each_rank_scores_its_own_rows(views, own)
     dist.barrier()
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Independent, Normal
 
+from mirepr.mlp import mlp
+
 # A q that is sure of a continuous target would give unbounded gradients.
 _SMALLEST_STD = 1e-3
 
@@ -26,9 +28,7 @@ class _Predictor(nn.Module):
             raise ValueError("give classes= for a discrete target, or dims= for a continuous one")
         self.classes, self.dims = classes, dims
         outputs = classes or 2 * (dims or 0)
-        self.network = nn.Sequential(
-            nn.Linear(features, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, outputs)
-        )
+        self.network = mlp(features, hidden, hidden, outputs)
 
     def log_q(self, z: Tensor, target: Tensor) -> Tensor:
         """log q(target | z) for each row."""

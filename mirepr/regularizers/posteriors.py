@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
+from mirepr.mlp import mlp
 from mirepr.objectives import JS, InfoNCE
 from mirepr.pairs import Pairs
 from mirepr.pairs.critics import DotCritic
@@ -67,9 +68,7 @@ class MarginalLowerBound(nn.Module):
 
     def __init__(self, latents: int, hidden: int = 128) -> None:
         super().__init__()
-        self.correction = nn.Sequential(
-            nn.Linear(latents, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, 1)
-        )
+        self.correction = mlp(latents, hidden, hidden, 1)
 
     def forward(self, posterior: Normal, codes: Tensor) -> Tensor:
         of_codes, of_posteriors = (side.flatten(1) for side in _log_density_features(posterior, codes))

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from mirepr.losses.inputs import read_rows
+from mirepr.mlp import mlp
 from mirepr.pairs import softplus
+from mirepr.pairs.precision import without_autocast
 
 # Keeps the penalty and its gradient finite when columns are copies of each other.
 _RIDGE = 1e-4
@@ -23,6 +25,7 @@ class TotalCorrelationLoss(nn.Module):
             from one with each column shuffled (Kim and Mnih 2018). Its parameters must go to the optimiser,
             and one backward pass trains them and the encoder against each other.
         features: The number of columns, which a critic must know.
+        hidden: The width of the critic's two hidden layers.
         gather_distributed: Whether the batch is that of all ranks together.
 
     >>> z = torch.randn(512, 8)
@@ -46,22 +49,22 @@ class TotalCorrelationLoss(nn.Module):
         if method == "critic":
             if features is None:
                 raise ValueError("a critic needs features=, the width of the embedding")
-            self.critic = nn.Sequential(
-                nn.Linear(features, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, 1)
-            )
+            self.critic = mlp(features, hidden, hidden, 1)
 
     def forward(self, z: Tensor) -> Tensor:
-        with torch.autocast(z.device.type, enabled=False):
-            z = read_rows([z], gather=self.gather_distributed)[0].features
+        z = read_rows([z], gather=self.gather_distributed)[0].features
+        with without_autocast(z):
             centred = z - z.mean(0)
             variance = centred.square().mean(0)
             # What is left of a constant column is rounding, which must not be scaled up.
             varies = variance > (4 * torch.finfo(z.dtype).eps * z.detach().abs().amax(0)).square()
             standard = centred * (variance.where(varies, 1).rsqrt() * varies)
-            return _gaussian(standard, varies) if self.critic is None else _by_critic(self.critic, standard)
+            return _gaussian(standard, varies).to(z.dtype) if self.critic is None else _by_critic(self.critic, standard)
 
 
 def _gaussian(standard: Tensor, varies: Tensor) -> Tensor:
+    # With TF32 switched on, float32 products err by more than the ridge. Apple's GPUs have neither that nor float64.
+    standard = standard if standard.is_mps else standard.double()
     rows, width = standard.shape
     groups = math.ceil(width / max(1, rows // 2))
     order = torch.randperm(width, device=standard.device) if groups > 1 else torch.arange(width, device=standard.device)

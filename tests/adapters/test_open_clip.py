@@ -3,10 +3,17 @@ import torch
 import torch.nn.functional as F
 from open_clip import CLIP
 from open_clip.loss import ClipLoss, SigLipLoss
+from open_clip.task import CLIPTask, DistillCLIPTask
 from reference import assert_same_value_and_gradients, random_views
 
 from mirepr import list_losses
 from mirepr.adapters import OpenClipLoss
+
+
+def small_model(bias=None):
+    vision = {"image_size": 8, "patch_size": 4, "width": 32, "head_width": 16, "layers": 1}
+    text = {"context_length": 4, "vocab_size": 50, "width": 32, "heads": 2, "layers": 1}
+    return CLIP(16, vision, text, output_dict=True, init_logit_bias=bias)
 
 
 @pytest.mark.parametrize(
@@ -37,9 +44,7 @@ def test_drfcs_closed_form_counts_the_bias():
 @pytest.mark.parametrize("name", list_losses())
 @pytest.mark.parametrize("bias", [None, -2.0])
 def test_a_real_model_learns_to_match(name, bias):
-    vision = {"image_size": 8, "patch_size": 4, "width": 32, "head_width": 16, "layers": 1}
-    text = {"context_length": 4, "vocab_size": 50, "width": 32, "heads": 2, "layers": 1}
-    model = CLIP(16, vision, text, output_dict=True, init_logit_bias=bias)
+    model = small_model(bias)
     images, tokens = torch.randn(16, 3, 8, 8), torch.randint(49, (16, 4)).index_fill(1, torch.tensor(3), 49)
     loss, optimizer = OpenClipLoss(name), torch.optim.Adam(model.parameters(), lr=3e-3)
     for _ in range(80):
@@ -62,3 +67,17 @@ def test_plain_numbers_serve_as_scale_and_bias():
 def test_a_temperature_is_refused():
     with pytest.raises(ValueError, match="model's scale"):
         OpenClipLoss("pcc", temperature=0.1)
+
+
+def test_the_hosts_task_takes_it():
+    model, batch = small_model(), {"image": torch.randn(4, 3, 8, 8), "text": torch.randint(49, (4, 4))}
+    found, expected = (CLIPTask(model, loss=loss).training_forward(batch)[0]["loss"] for loss in (OpenClipLoss(), None))
+    assert_same_value_and_gradients(found, expected, list(model.parameters()), 1e-4)
+
+
+def test_distillation_and_captions_are_refused():
+    batch = {"image": torch.randn(4, 3, 8, 8), "text": torch.randint(49, (4, 4))}
+    with pytest.raises(ValueError, match="keep open_clip's DistillClipLoss"):
+        DistillCLIPTask(small_model(), small_model(), loss=OpenClipLoss()).training_forward(batch)
+    with pytest.raises(ValueError, match="keep open_clip's CoCaLoss"):
+        OpenClipLoss()(**small_model()(**batch), logits=torch.randn(4, 3, 50), labels=batch["text"][:, 1:])

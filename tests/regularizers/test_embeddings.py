@@ -4,6 +4,7 @@ import pytest
 import torch
 from reference import assert_same_value_and_gradients
 from torch.distributions import Normal
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mirepr.regularizers import AdversarialLoss, BarberAgakovLoss, CLUBLoss, TotalCorrelationLoss
 
@@ -97,3 +98,23 @@ def test_a_wrong_target_is_named():
         BarberAgakovLoss(2, classes=3)(torch.randn(4, 2), torch.rand(4))
     with pytest.raises(ValueError, match=r"\(4, 3\), got \(4, 2\)"):
         CLUBLoss(2, dims=3)(torch.randn(4, 2), torch.rand(4, 2))
+
+
+class TF32Products(TorchDispatchMode):
+    """Rounds the inputs of float32 products to ten bits, as a GPU does with TF32 switched on."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.mm.default and args[0].dtype == torch.float32:
+            args = [((x.view(torch.int32) + 2**12) & -(2**13)).view(torch.float32) for x in args]
+        return function(*args, **(kwargs or {}))
+
+
+def test_total_correlation_of_low_rank_features_is_right_with_tf32():
+    z = (torch.randn(64, 8) @ torch.randn(8, 32)).requires_grad_()
+    expected = TotalCorrelationLoss()(z.double())
+    with TF32Products():
+        found = TotalCorrelationLoss()(z)
+        (gradient,) = torch.autograd.grad(found, z)
+    assert found.dtype == torch.float32
+    assert found.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert (gradient - torch.autograd.grad(expected, z)[0]).norm() < 0.01 * gradient.norm()
