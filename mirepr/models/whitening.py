@@ -1,7 +1,9 @@
 """Whitening: the linear map that evens out the variance of features and removes their correlations."""
 
+import math
 from typing import Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -9,6 +11,10 @@ from torch import Tensor, nn
 # More rows than this change the fit too little to be worth their time.
 FIT_ROWS = 20_000
 MAX_FEATURES = 8192
+
+_AXES_PER_ROOT_OF_ROWS = 3
+_LEAST_SHRINKAGE = 0.03
+_NEGLIGIBLE = 1e-9  # of the mean variance
 
 
 class Whitening(nn.Module):
@@ -47,27 +53,47 @@ class Whitening(nn.Module):
 
         Args:
             features: Training features, of shape (N, num_features).
-            shrinkage: 0 whitens fully, and a large value only centres. By default it is chosen from the features.
+            shrinkage: 0 whitens fully, and a large value only centres. By default it is greater for
+                fewer rows, and where the smaller axes look like noise.
         """
         if shrinkage is not None and not 0 <= shrinkage < float("inf"):
             raise ValueError(f"shrinkage must be a finite number of at least 0, got {shrinkage}")
-        rows = self._read(features)
-        mean = rows.mean(0)
-        rows = rows - mean
+        all_rows = self._read(features)
+        chosen = torch.randperm(len(all_rows), generator=torch.Generator().manual_seed(0))[:FIT_ROWS]
+        rows = all_rows[chosen].cpu().double()
+        mean = rows[0] + (rows - rows[0]).mean(0)  # exact for a constant feature, whose rounding would be magnified
+        rows -= mean
         variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
-        if shrinkage is None:
-            shrinkage = max(0.03, len(mean) / len(rows))
-        shrunk = variances.clamp_min(0) + max(shrinkage, 1e-9) * variances.mean()
-        gains = shrunk.rsqrt() if variances[-1] > 0 else torch.ones_like(shrunk)
+        gains = torch.ones_like(variances)
+        if variances[-1] > 0:
+            if shrinkage is None:
+                shrinkage = _choose_shrinkage(variances / variances.mean(), len(all_rows))
+            gains = (variances.clamp_min(0) + max(shrinkage, _NEGLIGIBLE) * variances.mean()).rsqrt()
         self.mean.copy_(mean)
         self.matrix.copy_(axes * gains @ axes.T)
         return self
 
     def _read(self, features: Tensor | ArrayLike) -> Tensor:
-        rows = features if isinstance(features, Tensor) else torch.tensor(features)
+        rows = features if isinstance(features, Tensor) else torch.from_numpy(np.require(features, requirements="CW"))
         if rows.ndim != 2 or rows.shape[1] != len(self.mean) or not len(rows):
             raise ValueError(f"whitening is fitted on shape (N, {len(self.mean)}), got {tuple(rows.shape)}")
         if not rows.isfinite().all():
             raise ValueError("cannot fit a whitening on features that hold NaN or infinity")
-        chosen = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:FIT_ROWS]
-        return rows[chosen].cpu().double()
+        return rows
+
+
+def _choose_shrinkage(variances: Tensor, rows: int) -> float:
+    """The least that leaves no more effective axes, Σ λ / (λ + shrinkage), than the rows can vouch for."""
+    variances = variances[variances > _NEGLIGIBLE]
+    most_axes = min(_axes_above_noise(variances, min(rows, FIT_ROWS)), _AXES_PER_ROOT_OF_ROWS * math.sqrt(rows))
+    candidates = _LEAST_SHRINKAGE * torch.logspace(0, 5, 201, dtype=variances.dtype, device=variances.device)
+    effective_axes = (variances / (variances + candidates[:, None])).sum(1)
+    too_weak = int((effective_axes[:-1] > most_axes).sum())
+    return float(candidates[too_weak])
+
+
+def _axes_above_noise(variances: Tensor, rows: int) -> int:
+    """If the median axis is noise, the Marchenko–Pastur law says how large the largest axis of noise would be."""
+    aspect = len(variances) / rows
+    noise = variances.median() / (1 - aspect / 3)  # close to the law's median for a variance of 1
+    return int((variances > noise * (1 + math.sqrt(aspect)) ** 2).sum())
