@@ -7,6 +7,7 @@ from .evaluation.search.from_files import retrieve as retrieve
 from .evaluation.search.photos import search as search
 from .losses import BilinearCritic as BilinearCritic
 from .losses import ConcatCritic as ConcatCritic
+from .losses import DCLLoss as DCLLoss
 from .losses import DotCritic as DotCritic
 from .losses import DRFCLoss as DRFCLoss
 from .losses import DVLoss as DVLoss
@@ -19,6 +20,7 @@ from .losses import PCCLoss as PCCLoss
 from .losses import RJELoss as RJELoss
 from .losses import RPCLoss as RPCLoss
 from .losses import SeparableCritic as SeparableCritic
+from .losses import SupConLoss as SupConLoss
 from .losses import create_loss as create_loss
 from .losses import list_losses as list_losses
 from .models.aligner import load_aligner as load_aligner
