@@ -1,17 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE ?= cuda
 
-.PHONY: demo test install
+.PHONY: demo test gpu install
 
 demo: .venv/installed
-	$(BIN)/mirepr train --out runs/demo --overwrite --baseline --loss pcc --encoder convnet \
-		--epochs 15 --batch-size 128 --min-scale 0.5
+	$(BIN)/mirepr train --out runs/demo --overwrite --baseline
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# The CUDA tests, then the tables for docs/speed.md. Without a GPU, `make gpu DEVICE=cpu SIZE=--tiny` checks the scripts.
+gpu: .venv/installed-dev
+	$(BIN)/python -c "from mirepr.hardware import choose_device; choose_device('$(DEVICE)')"
+	$(BIN)/pytest -q -k "$(DEVICE) or on_a_gpu" tests/losses tests/adapters tests/regularizers
+	$(BIN)/python evaluation/loss_speed.py --device $(DEVICE) $(SIZE) --tables lightly autocast options hosts
+	$(BIN)/python evaluation/loss_memory.py --device $(DEVICE) $(SIZE)
+	$(BIN)/python evaluation/loss_text.py --device $(DEVICE) $(SIZE) --mini-batch-size 256
+	$(BIN)/python evaluation/swap.py --device $(DEVICE) --data shapes --encoder convnet --optimizers adamw \
+		--losses lightly infonce pcc $(if $(SIZE),--epochs 1 --seeds 1,--epochs 20 --seeds 2)
+	$(BIN)/python evaluation/loss_speed.py --device $(DEVICE) $(SIZE) --tables fused
 
 install: .venv/installed
 

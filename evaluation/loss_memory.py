@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from reporting import describe_hardware, print_markdown
 
-from mirepr import create_loss, list_losses
+from mirepr import create_loss
 from mirepr.hardware import choose_device
 
 
@@ -73,16 +73,15 @@ def in_fresh_processes(name, pairs, device, case="plain"):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="auto", type=choose_device)
-    device = parser.parse_args().device
+    parser.add_argument("--tiny", action="store_true", help="only check that the script runs, at a tiny size")
+    args = parser.parse_args()
+    device = args.device
     print(f"Megabytes. {describe_hardware(device)}\n")
-    sizes = (8192, 32768)
+    sizes = (16, 32) if args.tiny else (8192, 32768)
+    names = ("infonce",) if args.tiny else ("infonce", "pcc", "drfc", "rje", "js")
     rows = [["lightly", in_fresh_processes("lightly", sizes[0], device), ""]]
-    rows += [[name, *(in_fresh_processes(name, pairs, device) for pairs in sizes)] for name in list_losses()]
-    cases = [
-        "ids",
-        "ids and a bank as large",
-        *(["ids, 2 ranks", "ids, bank, 2 ranks"] if device.type == "cpu" else []),
-    ]
+    rows += [[name, *(in_fresh_processes(name, pairs, device) for pairs in sizes)] for name in names]
+    cases = ["ids and a bank as large", *(["ids, 2 ranks"] if device.type == "cpu" else [])]
     rows += [[f"pcc: {case}", *(in_fresh_processes("pcc", pairs, device, case) for pairs in sizes)] for case in cases]
     print_markdown(["pairs", *(f"{pairs:,}" for pairs in sizes)], rows)
 

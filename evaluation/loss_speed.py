@@ -1,10 +1,11 @@
 """Forward and backward time of the losses and adapters, beside their peers in the same run.
 
-python evaluation/loss_speed.py [--device cuda] [--tables lightly compiled open_clip options hosts]
+python evaluation/loss_speed.py [--device cuda] [--tables lightly autocast ...]
 """
 
 import argparse
-from functools import partial
+import itertools
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +13,8 @@ from reporting import describe_hardware, median_seconds, print_markdown
 
 from mirepr import create_loss, list_losses
 from mirepr.adapters import MetricLearningLoss, OpenClipLoss, SentenceTransformersLoss
-from mirepr.hardware import choose_device
-from mirepr.pairs.kernels import inner_products
-
-ONCE = {"rounds": 1, "warm_up": False}  # for calls that take many seconds
+from mirepr.hardware import choose_device, choose_precision
+from mirepr.pairs.rows import Rows
 
 
 def views(pairs, width, device, dtype=torch.float32):
@@ -24,9 +23,33 @@ def views(pairs, width, device, dtype=torch.float32):
     return [F.normalize(shared + torch.randn_like(shared)).to(dtype).requires_grad_() for _ in range(2)]
 
 
-def step(loss, *inputs, **options):
+def step(loss, *inputs, half=None, **options):
     leaves = [x for x in inputs if x.requires_grad]
-    return lambda: torch.autograd.grad(loss(*inputs, **options), leaves)
+
+    def forward_and_backward():
+        with torch.autocast(inputs[0].device.type, half) if half else nullcontext():
+            value = loss(*inputs, **options)
+        return torch.autograd.grad(value, leaves)
+
+    return forward_and_backward
+
+
+def sizes(args, on_cpu, on_gpu=None):
+    return [16] if args.tiny else on_cpu if on_gpu is None or args.device.type == "cpu" else on_gpu
+
+
+def timed(args, calls):
+    return median_seconds(
+        calls, args.device, rounds=1 if args.tiny else args.rounds, seconds_each=0 if args.tiny else 0.05
+    )
+
+
+def compiled(loss, args, **options):
+    return torch.compile(loss, dynamic=False, fullgraph=True, **({"backend": "eager"} if args.tiny else options))
+
+
+def half_precision(device):
+    return torch.float16 if choose_precision("auto", device) == "16" else torch.bfloat16
 
 
 def compared(times, name, peer):
@@ -37,14 +60,13 @@ def milliseconds(seconds):
     return f"{1e3 * seconds:,.0f}" if seconds >= 0.1 else f"{1e3 * seconds:.3g}"
 
 
-def against_lightly(device):
+def against_lightly(args):
     from lightly.loss import NTXentLoss
 
-    losses = {name: create_loss(name) for name in list_losses()} | {"rje (b)": create_loss("rje", form="b")}
-    rows = []
-    for pairs in (256, 8192) if device.type == "cuda" else (32, 256, 1024, 4096):
-        inputs = views(pairs, 128, device)
-        times = median_seconds({k: step(x, *inputs) for k, x in {"lightly": NTXentLoss(), **losses}.items()}, device)
+    losses, rows = {name: create_loss(name) for name in list_losses()}, []
+    for pairs in sizes(args, (32, 250, 256, 1100, 4096), (256, 8192)):
+        inputs = views(pairs, 128, args.device)
+        times = timed(args, {name: step(x, *inputs) for name, x in {"lightly": NTXentLoss(), **losses}.items()})
         rows.append([f"{pairs:,}", milliseconds(times["lightly"]), *(compared(times, x, "lightly") for x in losses)])
     print_markdown(["pairs", "lightly", *losses], rows)
 
@@ -55,123 +77,154 @@ def dense_infonce(x, y):
     return F.cross_entropy(scores, torch.arange(len(z), device=z.device).roll(len(x)))
 
 
-def against_compiled(device):
-    losses = {
-        "dense": dense_infonce,
-        "compiled": torch.compile(dense_infonce, dynamic=False),
-        "ours": create_loss("infonce"),
-    }
+def against_compiled(args):
     rows = []
-    for pairs in (256, 4096):
-        inputs = views(pairs, 128, device)
-        torch.testing.assert_close(losses["compiled"](*inputs), losses["ours"](*inputs))
-        times = median_seconds({name: step(loss, *inputs) for name, loss in losses.items()}, device)
-        rows.append(
-            [
-                f"{pairs:,}",
-                *(milliseconds(times[x]) for x in ("dense", "compiled")),
-                compared(times, "ours", "compiled"),
-            ]
-        )
-    print_markdown(["pairs", "dense", "dense, compiled", "infonce"], rows)
+    for pairs in sizes(args, (256, 4096)):
+        torch.compiler.reset()
+        inputs, ours = views(pairs, 128, args.device), create_loss("infonce")
+        losses = {
+            "dense": dense_infonce,
+            "peer": compiled(dense_infonce, args),
+            "ours": ours,
+            "both": compiled(ours, args),
+        }
+        torch.testing.assert_close(losses["peer"](*inputs), losses["both"](*inputs))
+        times = timed(args, {name: step(loss, *inputs) for name, loss in losses.items()})
+        cells = [milliseconds(times["dense"]), milliseconds(times["peer"])]
+        rows.append([f"{pairs:,}", *cells, compared(times, "ours", "peer"), compared(times, "both", "peer")])
+    print_markdown(["pairs", "dense", "dense, compiled", "infonce", "infonce, compiled"], rows)
 
 
-def bare_products(x, y):
-    """The three products that any exact method needs: the scores, and the gradient of each side."""
-    x, y = x.detach(), y.detach()
-    edge = 1024 if x.is_cpu else 8192
-    for rows in x.split(edge):
-        for columns in y.split(edge):
-            scores = inner_products(rows, columns)
-            inner_products(scores, columns.T), inner_products(rows.T, scores.T)
-
-
-def against_open_clip(device):
+def open_clip_forms(pairs, width, device):
+    """The host's loss, our name for it, and its inputs. CLIP's scale soon reaches 100, which is the slower case."""
     from open_clip.loss import ClipLoss, SigLipLoss
 
-    def scalar(value):
-        return torch.tensor(value, device=device, requires_grad=True)
+    for host, name, scalars in (ClipLoss(cache_labels=True), "infonce", [100.0]), (SigLipLoss(), "pcc", [10.0, -10.0]):
+        yield (
+            host,
+            name,
+            [*views(pairs, width, device), *(torch.tensor(x, device=device).requires_grad_() for x in scalars)],
+        )
 
+
+def open_clip_under_autocast(args):
+    rows, half = [], half_precision(args.device)
+    all_pairs = sizes(args, (256, 1024, 4096), (256, 8192))
+    for width, pairs in itertools.product((512, 768), all_pairs):
+        torch.compiler.reset()
+        rows.append([width, f"{pairs:,}"])
+        for host, name, inputs in open_clip_forms(pairs, width, args.device):
+            losses = {"host": host, "ours": OpenClipLoss(name)}
+            if pairs == all_pairs[-1]:
+                losses["compiled"] = compiled(host, args)
+            times = timed(args, {key: step(loss, *inputs, half=half) for key, loss in losses.items()})
+            rows[-1] += [milliseconds(times["host"]), compared(times, "ours", "host")]
+            if "compiled" in times:
+                rows[-1].append(f"{milliseconds(times['compiled'])} ({times['compiled'] / times['ours']:.1f}×)")
+            else:
+                rows[-1].append("")
+    print_markdown(
+        ["D", "pairs", "ClipLoss", "infonce", "ClipLoss, compiled", "SigLipLoss", "pcc", "SigLipLoss, compiled"], rows
+    )
+
+
+def open_clip_in_float32(args):
     rows = []
-    for width in (128, 512):
-        for pairs in (256, 8192 if device.type == "cuda" else 4096, 16384):
-            inputs = views(pairs, width, device)
-            # CLIP's scale starts at 14 and soon reaches 100, which needs the slower, shifted exponentials.
-            clip, siglip = [*inputs, scalar(100.0)], [*inputs, scalar(10.0), scalar(-10.0)]
-            calls = {
-                "clip": step(ClipLoss(cache_labels=True), *clip),
-                "infonce": step(OpenClipLoss("infonce"), *clip),
-                "siglip": step(SigLipLoss(), *siglip),
-                "pcc": step(OpenClipLoss("pcc"), *siglip),
-                "products": partial(bare_products, *inputs),
+    for width, pairs in itertools.product((128, 512), sizes(args, (256, 4096), (256, 8192))):
+        rows.append([width, f"{pairs:,}"])
+        for host, name, inputs in open_clip_forms(pairs, width, args.device):
+            times = timed(args, {"host": step(host, *inputs), "ours": step(OpenClipLoss(name), *inputs)})
+            rows[-1] += [milliseconds(times["host"]), compared(times, "ours", "host")]
+    print_markdown(["D", "pairs", "ClipLoss", "infonce", "SigLipLoss", "pcc"], rows)
+
+
+def fused_by_the_compiler(args):
+    """What a GPU would gain from fused kernels, with the batch as one tile, and from replaying them as a CUDA graph."""
+    rows, half = [], half_precision(args.device)
+    for pairs in sizes(args, (256,), (256, 8192)):
+        for host, name, inputs in open_clip_forms(pairs, 512, args.device):
+            torch.compiler.reset()
+            losses = {
+                "host": host,
+                "eager": OpenClipLoss(name),
+                "fused": compiled(OpenClipLoss(name, tile_size=pairs), args),
+                "replayed": compiled(OpenClipLoss(name, tile_size=pairs), args, mode="reduce-overhead"),
             }
-            times = median_seconds(calls, device, **(ONCE if pairs > 8192 and device.type == "cpu" else {}))
-            cells = [milliseconds(times["clip"]), compared(times, "infonce", "clip")]
-            cells += [milliseconds(times["siglip"]), compared(times, "pcc", "siglip"), milliseconds(times["products"])]
-            rows.append([width, f"{pairs:,}", *cells])
-    print_markdown(["D", "pairs", "ClipLoss", "infonce", "SigLipLoss", "pcc", "products alone"], rows)
+            times = timed(args, {key: step(loss, *inputs, half=half) for key, loss in losses.items()})
+            ours = [compared(times, key, "host") for key in ("eager", "fused", "replayed")]
+            rows.append([type(host).__name__, f"{pairs:,}", milliseconds(times["host"]), *ours])
+    print_markdown(["D = 512", "pairs", "host", "eager", "fused", "fused and replayed"], rows)
 
 
-def with_options(device):
+def with_options(args):
     from lightly.loss import NTXentLoss
 
-    pairs, bank = 1000, {"memory_bank_size": (16_000, 128)}
+    (pairs,), device, names = sizes(args, (1000,)), args.device, ("infonce", "pcc", "drfc", "rje", "js")
+    bank = {"memory_bank_size": (16 * pairs, 128)}
     cases = {
         "plain": (views(pairs, 128, device), {}, {}),
-        "bfloat16 inputs": (views(pairs, 128, device, torch.bfloat16), {}, {}),
+        "autocast": (views(pairs, 128, device, half_precision(device)), {}, {}),
         "D = 2,048": (views(pairs, 2048, device), {}, {}),
         "T = 0.01": (views(pairs, 128, device), {"temperature": 0.01}, {}),
         "ids": (views(pairs, 128, device), {}, {"ids": torch.randint(pairs, (pairs,), device=device)}),
-        "a bank of 16,000": (views(pairs, 128, device), bank, {}),
+        f"a bank of {16 * pairs:,}": (views(pairs, 128, device), bank, {}),
     }
     rows = []
     for case, (inputs, options, keys) in cases.items():
-        calls = {name: step(create_loss(name, **options), *inputs, **keys) for name in list_losses()}
-        calls["lightly"] = step(NTXentLoss(**options).to(device), *inputs)
-        for call in list(calls.values()) * (16 if options is bank else 0):
-            call()
-        times = median_seconds(calls, device)
-        rows.append([case, milliseconds(times["lightly"]), *(compared(times, x, "lightly") for x in list_losses())])
-    print_markdown([f"{pairs:,} pairs", "lightly", *list_losses()], rows)
+        half = half_precision(device) if case == "autocast" else None
+        losses = {name: create_loss(name, **options) for name in names}
+        for loss in losses.values() if options is bank else ():
+            loss.memory_bank.push(Rows(torch.randn(16 * pairs, 128, device=device)))
+        calls = {name: step(loss, *inputs, half=half, **keys) for name, loss in losses.items()}
+        times = timed(args, {**calls, "lightly": step(NTXentLoss(**options).to(device), *inputs, half=half)})
+        rows.append([case, milliseconds(times["lightly"]), *(compared(times, x, "lightly") for x in names)])
+    print_markdown([f"{pairs:,} pairs", "lightly", *names], rows)
 
 
-def against_other_hosts(device):
-    from pytorch_metric_learning.losses import NTXentLoss
+def against_other_hosts(args):
+    from lightly.loss import DCLLoss
+    from pytorch_metric_learning.losses import NTXentLoss, SupConLoss
     from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
     def ranking(loss):
         return lambda *columns: loss.compute_loss_from_embeddings(list(columns), None)
 
-    rows, model = [], torch.nn.Identity()
-    for pairs in (64, 4096):
-        columns = [*views(pairs, 384, device), views(pairs, 384, device)[0]]
-        losses = {"host": MultipleNegativesRankingLoss(model), "ours": SentenceTransformersLoss(model)}
-        times = median_seconds({name: step(ranking(x), *columns) for name, x in losses.items()}, device)
-        case = f"sentence-transformers: {pairs:,} triplets, D = 384"
+    def add_row(case, host, ours, inputs):
+        times = timed(args, {"host": step(host, *inputs), "ours": step(ours, *inputs)})
         rows.append([case, milliseconds(times["host"]), compared(times, "ours", "host")])
-    for size in (64, 256):
-        inputs = [views(size, 128, device)[0], torch.arange(size, device=device) // 4]
-        times = median_seconds(
-            {"host": step(NTXentLoss(), *inputs), "ours": step(MetricLearningLoss(), *inputs)}, device
-        )
-        case = f"pytorch-metric-learning: {size} rows, 4 to a class"
-        rows.append([case, milliseconds(times["host"]), compared(times, "ours", "host")])
-    print_markdown(["", "host", "infonce"], rows)
+
+    rows, model, device = [], torch.nn.Identity(), args.device
+    for size in sizes(args, (64, 4096)):
+        losses = map(ranking, (MultipleNegativesRankingLoss(model), SentenceTransformersLoss(model)))
+        columns = [*views(size, 384, device), views(size, 384, device)[0]]
+        add_row(f"`MultipleNegativesRankingLoss`: {size:,} triplets, D = 384", *losses, columns)
+    for host, name, all_sizes in (NTXentLoss(), "infonce", (64, 256)), (SupConLoss(), "supcon", (256, 2048)):
+        for size in sizes(args, all_sizes):
+            inputs = [views(size, 128, device)[0], torch.arange(size, device=device) // 4]
+            case = f"pytorch-metric-learning's `{type(host).__name__}`: {size:,} rows, 4 to a class"
+            add_row(case, host, MetricLearningLoss(name), inputs)
+    for size in sizes(args, (256, 2048)):
+        add_row(f"lightly's `DCLLoss`: {size:,} pairs", DCLLoss(), create_loss("dcl"), views(size, 128, device))
+    print_markdown(["", "host", "mirepr"], rows)
 
 
 TABLES = {
     "lightly": against_lightly,
+    "autocast": open_clip_under_autocast,
+    "float32": open_clip_in_float32,
     "compiled": against_compiled,
-    "open_clip": against_open_clip,
     "options": with_options,
     "hosts": against_other_hosts,
+    "fused": fused_by_the_compiler,
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="auto", type=choose_device)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=[name for name in TABLES if name != "fused"])
+    parser.add_argument("--rounds", type=int, default=5, help="how many turns each method takes")
+    parser.add_argument("--tiny", action="store_true", help="only check that the script runs, at a tiny size")
     args = parser.parse_args()
-    print(f"Milliseconds, and speed relative to the peer. {describe_hardware(args.device)}\n")
+    print(f"Milliseconds, and mirepr's speed relative to the peer. {describe_hardware(args.device)}\n")
     for table in args.tables:
-        TABLES[table](args.device)
+        TABLES[table](args)

@@ -10,6 +10,7 @@ import argparse
 import ast
 import itertools
 import multiprocessing
+import time
 from functools import cache
 
 import torch
@@ -51,14 +52,15 @@ def knn_after_training(args, spec, optimizer_name, seed):
     torch.set_num_threads(max(1, multiprocessing.cpu_count() // args.jobs))
     data, device = read_data(args.data, args.split), choose_device(args.device)
     torch.manual_seed(seed)
-    encoder = create_encoder(image_size=32, normalize=True, **ENCODERS[args.encoder])
+    encoder = create_encoder(image_size=data.image_size, normalize=True, **ENCODERS[args.encoder])
     model = torch.nn.Sequential(encoder, SimCLRProjectionHead(encoder.num_features, 256, 128))
     model.to(device, memory_format=torch.channels_last)
     criterion, optimizer = make_loss(spec), OPTIMIZERS[optimizer_name](model.parameters())
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs)
-    images, augment = data.train.images.to(device), BatchAugment(32)
+    images, augment = data.train.images.to(device), BatchAugment(data.image_size)
     use_bfloat16 = choose_precision("auto", device) == "bf16"
 
+    start = time.perf_counter()
     for _ in range(args.epochs):
         order = torch.randperm(len(images), device=device)
         for rows in order[: len(order) // BATCH_SIZE * BATCH_SIZE].view(-1, BATCH_SIZE):
@@ -69,11 +71,13 @@ def knn_after_training(args, spec, optimizer_name, seed):
             criterion(*projections.float().chunk(2)).backward()
             optimizer.step()
         schedule.step()
+    next(model.parameters()).sum().item()  # waits for a GPU
+    seconds = time.perf_counter() - start
 
     train, test = embed(encoder, data.train), embed(encoder, data.test)
     accuracy = 100 * knn_probe(train, data.train.labels, test, data.test.labels, backend="torch").top1
     print(f"{spec} {optimizer_name} seed {seed}: {accuracy:.2f}", flush=True)
-    return accuracy
+    return accuracy, seconds
 
 
 def main():
@@ -96,9 +100,14 @@ def main():
         found = pool.starmap(knn_after_training, [(args, spec, name, seed) for seed, spec, name in runs], 1)
 
     def cell(spec, optimizer):
-        return mean_and_sd([value for run, value in zip(runs, found, strict=True) if run[1:] == (spec, optimizer)])
+        accuracies, seconds = zip(
+            *(x for run, x in zip(runs, found, strict=True) if run[1:] == (spec, optimizer)), strict=True
+        )
+        return f"{mean_and_sd(accuracies)} in {min(seconds):.0f} s"
 
-    print(f"kNN accuracy on the {args.split} split: {args.encoder}, {args.epochs} epochs, {args.seeds} seeds")
+    print(
+        f"kNN accuracy on the {args.split} split: {args.encoder}, {args.epochs} epochs, {args.seeds} seeds, and the quickest's time"
+    )
     print(describe_hardware(choose_device(args.device)))
     print_markdown(
         ["loss", *args.optimizers], [[spec, *(cell(spec, x) for x in args.optimizers)] for spec in args.losses]

@@ -19,11 +19,12 @@ class Tiling(NamedTuple):
     wide_edge: int  # the same for wide rows, whose gradients cost more to add up tile by tile
     kept_tiles: int  # a grid with at most this many tiles' worth of cells keeps them for backward
     dense_edge: int  # a grid of at most this squared is an ordinary graph, whose few calls cost least
+    launch_bound_edge: int = 0  # up to this squared, casts to half precision cost more launches than they save
 
 
 # A CPU's tiles must stay in cache. A GPU's must be large enough to hide the cost of a launch.
 CPU_TILING = Tiling(edge=768, wide_edge=1024, kept_tiles=6, dense_edge=128)
-GPU_TILING = Tiling(edge=4096, wide_edge=4096, kept_tiles=4, dense_edge=2048)
+GPU_TILING = Tiling(edge=4096, wide_edge=4096, kept_tiles=4, dense_edge=2048, launch_bound_edge=1024)
 _WIDE = 256
 
 # Exponents within ±40 leave float32 room for sums and reciprocals, with no running maximum.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mirepr.pairs.critics import Critic
 from mirepr.pairs.dense import DenseCells
-from mirepr.pairs.grid import Anchors, Grid
+from mirepr.pairs.grid import Anchors, Grid, tiling_for
 from mirepr.pairs.listed import ListedCells
 from mirepr.pairs.masks import Guide, Key, Mask
 from mirepr.pairs.precision import score_level, without_autocast
@@ -138,8 +138,9 @@ class Pairing:
         if bias is not None:
             bias = bias.reshape(()).to(rows) if isinstance(bias, Tensor) else rows.new_full((), bias)
         bound = None if torch.compiler.is_compiling() else critic.bound  # a schedule must not cause recompiling
+        is_launch_bound = rows.shape[0] * columns.shape[0] <= tiling_for(rows).launch_bound_edge ** 2
         level = None
-        if self.half is not None and critic.scorer is None and rows.dtype == torch.float32:
+        if self.half is not None and critic.scorer is None and rows.dtype == torch.float32 and not is_launch_bound:
             level = score_level(rows, columns, bias, self.half)
         return Grid(
             rows, columns, anchors, critic.scorer, bias, bound, own_rows, self.tile_size, level, self.may_be_dense

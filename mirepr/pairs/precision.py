@@ -45,4 +45,5 @@ def half_scores(rows: Tensor, columns: Tensor, level: Tensor) -> Tensor:
     A product adds up in float32 and then rounds to half precision, which in bfloat16 moves a score of 40 by up to
     0.125. With the level taken off before that rounding, the scores that matter are small, and move far less.
     """
-    return torch.addmm(-level, rows.to(level.dtype), columns.to(level.dtype).T).float().add_(level)
+    lowered = torch.addmm(-level, rows.to(level.dtype), columns.to(level.dtype).T)
+    return lowered.float().add_(level) if rows.is_cpu else lowered + level.float()[None]  # a GPU casts as it adds

@@ -9,7 +9,7 @@ from torch import Tensor
 from mirepr.pairs.dense import DenseCells, Pointwise
 from mirepr.pairs.grid import Grid, Tile
 from mirepr.pairs.kernels import LOG_ZERO, softplus, sum_of_softplus
-from mirepr.pairs.masks import Mask
+from mirepr.pairs.masks import Mask, TileMask
 from mirepr.pairs.precision import without_autocast
 from mirepr.pairs.sweeps import JointBackward, SavedGrid, Sweep, own_autograd
 
@@ -18,9 +18,11 @@ def count_by_anchor(grid: Grid, mask: Mask) -> Tensor:
     counts = grid.rows.new_zeros(grid.anchor_count)
     with without_autocast(counts):
         for tile in grid.tiles:
-            kept = mask.within(tile).fill_(counts.new_ones(tile.shape), 0)
+            diagonals, left_out = mask.within(tile)
+            assert left_out is not None  # or the count would be known without looking
+            left_out = TileMask(diagonals, None).fill_(left_out, True)
             for anchors, across in tile.distinct_sides:
-                counts[anchors].add_(kept.sum(across))
+                counts[anchors].add_(tile.shape[across] - left_out.sum(across, dtype=torch.int32))
     return counts
 
 

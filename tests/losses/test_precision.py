@@ -10,12 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mirepr import InfoNCELoss
 from mirepr.adapters import OpenClipLoss
-from mirepr.pairs import precision
+from mirepr.pairs import grid, precision
 
 
 @pytest.fixture(autouse=True)
-def _as_with_bfloat16_instructions(monkeypatch):
+def _half_precision_on_any_cpu_and_at_any_size(monkeypatch):
     monkeypatch.setattr(precision, "CPU_HAS_BFLOAT16", True)
+    monkeypatch.setattr(grid, "GPU_TILING", grid.GPU_TILING._replace(launch_bound_edge=0))
 
 
 class InputTypes(TorchDispatchMode):
@@ -33,7 +34,7 @@ class InputTypes(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("path", ENGINES[:3])
+@pytest.mark.parametrize("path", ENGINES)
 def test_products_are_in_half_precision_and_sums_in_float32(variant, path, device):
     loss, views = make_loss(variant), random_views(12, 32, dtype=torch.float32, device=device)
     expected = loss(*views)
