@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -77,8 +77,8 @@ def reading(path: Path | str) -> Iterator[None]:
     except OSError as error:
         if str(error).startswith("cannot "):
             raise
-        reason = error.strerror or ("there is no such file" if isinstance(error, FileNotFoundError) else error)
-        raise type(error)(f"cannot read {path}: {reason}") from error
+        cause = error.strerror or ("there is no such file" if isinstance(error, FileNotFoundError) else error)
+        raise type(error)(f"cannot read {path}: {cause}") from error
 
 
 @contextmanager
@@ -93,9 +93,9 @@ def array_shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[tuple[int,
     """The shape and type of each of `open_arrays`' arrays, without reading an .npz file's."""
     if not isinstance(arrays, np.lib.npyio.NpzFile):
         return {name: (array.shape, array.dtype) for name, array in arrays.items()}
-    found = {}
-    for member in (member for member in arrays.zip.namelist() if member.endswith(".npy")):
-        with arrays.zip.open(member) as file:
+    found, archive = {}, cast(zipfile.ZipFile, arrays.zip)
+    for member in (member for member in archive.namelist() if member.endswith(".npy")):
+        with archive.open(member) as file:
             is_first_version = np.lib.format.read_magic(file) == (1, 0)
             read_header = (
                 np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0

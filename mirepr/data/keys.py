@@ -133,7 +133,9 @@ def _are_classes(names: list[str]) -> np.ndarray:
 def _without_one_hot(values: Any) -> np.ndarray:
     array = _as_array(values)
     if array.ndim == 2 and array.shape[1] > 1 and ((array == 0) | (array == 1)).all() and (array.sum(1) <= 1).all():
-        return np.where((array == 1).any(1), (array == 1).argmax(1).astype(object), None)
+        places = (array == 1).argmax(1).astype(object)
+        places[(array == 0).all(1)] = None
+        return places
     return array
 
 

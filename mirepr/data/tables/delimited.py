@@ -7,7 +7,8 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, pairwise
+from contextlib import suppress
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,8 @@ from mirepr.data.tables.layout import SAMPLED_BYTES, Layout, find_layout, split_
 from mirepr.data.tables.sheet import Sheet
 
 _MOST_THREADS = 4
+_LEAST_SAMPLED_LINES = 8
 _MOST_BYTES_AT_ONCE, _LEAST_BYTES_PER_CELL = 2**29, 9
-# A quote that is still open this many blocks later is taken as never closed.
-_MOST_BLOCKS_IN_QUOTES = 4
 
 # From the names of the columns, the places of those whose cells must stay as they are written.
 TextColumns = Callable[[list[str]], Collection[int]]
@@ -42,7 +42,7 @@ def read_delimited(
 ) -> Iterator[Sheet]:
     """The blocks are runs of whole lines in UTF-8. `file` is where they come from, if pandas could read that itself."""
     start = next(blocks, b"")
-    top = start[: start.find(b"\n", SAMPLED_BYTES) + 1 or None].decode()
+    top = _top_of(start)
     layout = find_layout(top, header, decimal, delimiter)
     names = layout.names or [""] * len(layout.span)
     as_text = {column for column in range(len(names)) if layout.decimal is None or layout.is_inexact[column]}
@@ -61,6 +61,12 @@ def read_delimited(
     except _BadRow as error:
         place, problem = error.args
         raise ValueError(f"row {rows_above + place + 1} {problem}") from None
+
+
+def _top_of(block: bytes) -> str:
+    """Enough whole lines to show the layout, however long they are."""
+    lines = io.BytesIO(block)
+    return b"".join([*islice(lines, _LEAST_SAMPLED_LINES), *lines.readlines(SAMPLED_BYTES)]).decode()
 
 
 def _is_worth_reading_at_once(file: Path, start: bytes, layout: Layout) -> bool:
@@ -104,15 +110,15 @@ def _bytes_above_data(top: str, layout: Layout) -> int:
 
 def _whole_rows(blocks: Iterator[bytes], layout: Layout) -> Iterator[bytes]:
     """A quoted cell may hold line breaks, so a row that is still open moves to the next block."""
-    held, waited = b"", 0
-    for block, following in pairwise(chain(blocks, [None])):
+    held = b""
+    for block, following in pairwise(chain(filter(None, blocks), [b""])):
         block, held = held + block, b""
-        if following is not None and _has_unpaired_quote(block) and waited < _MOST_BLOCKS_IN_QUOTES:
+        if following and _has_unpaired_quote(block):
             lines = io.StringIO(block.decode(), newline="").readlines()
             rows = split_rows(lines, layout.delimiter, layout.quoting("".join(lines)))
-            last_start = [0, *(rows.line_num for _ in rows)][-2]
-            block, held = "".join(lines[:last_start]).encode(), "".join(lines[last_start:]).encode()
-        waited = 0 if block else waited + 1
+            with suppress(csv.Error):  # a quote that is never closed, which the parser will name
+                last_start = [0, *(rows.line_num for _ in rows)][-2]
+                block, held = "".join(lines[:last_start]).encode(), "".join(lines[last_start:]).encode()
         if block:
             yield block
 
@@ -205,7 +211,7 @@ def _check_quotes(block: bytes, layout: Layout) -> None:
                 next(csv.reader(lines[start : rows.line_num], rows.dialect, strict=True))
             place, start = place + 1, rows.line_num
     except csv.Error:
-        problem = 'has a cell that starts with " and does not end with one: close the quote, or remove it'
+        problem = 'has a cell that starts with " and does not end with one within 128 KB: close the quote, or remove it'
         raise _BadRow(place, problem) from None
 
 

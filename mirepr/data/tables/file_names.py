@@ -53,7 +53,7 @@ def _match_tails(names: dict[str, Parts], known: list[Parts], may_move: bool) ->
             if len(tail) < min(len(parts), len(known[places[0]])):
                 roots[name] = (parts[: -len(tail)], known[places[0]][: -len(tail)])
 
-    matches = {}
+    matches: dict[str, int] = {}
     for place, claimants in claims.items():
         longest = max(length for length, _ in claimants)
         best = [name for length, name in claimants if length == longest]

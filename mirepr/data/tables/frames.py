@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -16,15 +16,13 @@ import pandas as pd
 from mirepr.arrays import reading
 from mirepr.data.tables.delimited import TextColumns, read_delimited
 from mirepr.data.tables.sheet import Sheet
-from mirepr.data.tables.text import format_of, read_blocks
+from mirepr.data.tables.text import MAX_WHOLE_BYTES, check_size, format_of, open_text, read_blocks
 from mirepr.data.tables.text import read_lines as read_lines
 from mirepr.messages import tell
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 FRAME_SUFFIXES = (*DELIMITED_SUFFIXES, *_JSON_SUFFIXES, ".parquet", ".xlsx")
-# A workbook's cells, and a JSON document's, become Python objects all at once.
-MAX_WHOLE_BYTES = 2**30
 _MOST_NOTES = 20  # a sheet with one column and no more rows than this is a cover
 _PARQUET_VALUES = 2**21  # read at a time
 
@@ -90,9 +88,10 @@ def _read_sheets(path: Path, dialect: Dialect, text_columns: TextColumns, conten
     elif kind == ".xlsx":
         cells = _read_workbook(source, dialect.sheet, path).to_csv(header=False, index=False).encode()
         yield from read_delimited(iter([cells]), text_columns, dialect.header, dialect.decimal, delimiter=",")
+    elif kind == ".json":
+        yield from _read_json(open_text(path, dialect.encoding, content))
     elif kind in _JSON_SUFFIXES:
-        read = _read_json if kind == ".json" else _read_json_lines
-        yield from read(read_blocks(path, dialect.encoding, content))
+        yield from _read_json_lines(read_blocks(path, dialect.encoding, content))
     elif kind in DELIMITED_SUFFIXES:
         blocks = read_blocks(path, dialect.encoding, content)
         is_plain = content is None and dialect.encoding is None and path.suffix.lower() == kind
@@ -138,7 +137,7 @@ def _read_workbook(source: Any, sheet: str | int | None, path: Path) -> pd.DataF
     with zipfile.ZipFile(source) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise ValueError("it is not an Excel workbook")
-        _check_whole_size(sum(member.file_size for member in archive.infolist()), "CSV or Parquet")
+        check_size(sum(member.file_size for member in archive.infolist()), MAX_WHOLE_BYTES)
     with pd.ExcelFile(source, engine="openpyxl") as book:
         names = list(map(str, book.sheet_names))
         by_choice = {str(place): name for place, name in enumerate(names)} | {name.lower(): name for name in names}
@@ -153,24 +152,14 @@ def _read_workbook(source: Any, sheet: str | int | None, path: Path) -> pd.DataF
         return cells
 
 
-def _check_whole_size(size: int, formats: str) -> None:
-    if size > MAX_WHOLE_BYTES:
-        raise ValueError(
-            f"it holds over {MAX_WHOLE_BYTES / 2**30:g} GB, the limit for its format: save it as {formats}"
-        )
-
-
-def _read_json(blocks: Iterator[bytes]) -> Iterator[Sheet]:
-    text = bytearray()
-    for block in blocks:
-        text += block
-        _check_whole_size(len(text), "JSON lines")
+def _read_json(file: IO[str]) -> Iterator[Sheet]:
+    text = file.read()
     try:
         yield _from_records(json.loads(text), None)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise
-        yield from _read_json_lines(iter([bytes(text)]))
+            raise ValueError(f"line {error.lineno} is not JSON: {error.msg} at character {error.colno}") from None
+        yield from _read_json_lines(iter([text.encode()]))
 
 
 def _read_json_lines(blocks: Iterator[bytes]) -> Iterator[Sheet]:

@@ -139,8 +139,7 @@ def _joining_link(links: list[Link], a: Table, b: Table) -> Link | None:
     whole = [link for link in usable if link.is_whole]
     if not whole or not whole[0].trust[0]:
         for link in usable:
-            is_number = all(column.is_numeric for column in link.columns) and not link.is_named_as_key
-            if not link.is_whole and link.overlap > (0 if link.is_named_as_key else 0.5) and not is_number:
+            if link.is_nearly_whole and not link.is_whole:
                 raise _one_sided(link, a, b)
     for rival in whole[1:]:
         if rival.trust == whole[0].trust and not np.array_equal(_paired_rows(rival), _paired_rows(whole[0])):
@@ -198,6 +197,9 @@ def _tell_join(link: Link, rows_a: np.ndarray, rows_b: np.ndarray, a: Table, b: 
     if len(a) != len(b):
         one = a if len(a) < len(b) else b
         how = f"one to many: the {len(one):,} rows of {one.source} make {len(rows_a):,} pairs"
+    if any(column.is_index and column.counts_rows for column in link.columns) and link.is_same_name:
+        advice = "if the rows are in order as they stand, drop the index, as with reset_index(drop=True)"
+        warnings.warn(f"{a.source} and {b.source} are paired by their row numbers: {advice}", stacklevel=2)
     tell(f"joined {a.source} and {b.source} by {link.describe()}, {how}")
 
 

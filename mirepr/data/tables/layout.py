@@ -53,9 +53,7 @@ def find_layout(text: str, header: bool | None, decimal: str | None, delimiter: 
     if not sample.strip(_DELIMITERS + '\n"'):
         raise ValueError("it is empty")
     delimiter = delimiter or _find_delimiter(sample, decimal)
-    if not (found := list(_sampled_rows(sample, delimiter))):
-        raise ValueError("its first row has a cell of over 128 KB, or a quote that is never closed")
-    places, rows = zip(*found, strict=True)
+    places, rows = zip(*_sampled_rows(sample, delimiter), strict=True)
 
     top = _count_titles(list(rows))
     places, rows = places[top:], rows[top:]
@@ -107,15 +105,16 @@ def quoting_of(text: str, delimiter: str, length: int | None = None) -> Any:
 def _sampled_rows(sample: str, delimiter: str) -> Iterator[tuple[int, Row]]:
     """The first rows that are not blank, each with its place among all the rows."""
     rows = enumerate(split_rows(io.StringIO(sample), delimiter, quoting_of(sample, delimiter)))
-    cells = 0
+    cells = count = 0
     try:
         for count, (place, row) in enumerate((place, row) for place, row in rows if any(map(str.strip, row))):
             if count >= _SAMPLED_ROWS or (count >= _LEAST_ROWS and cells > _SAMPLED_CELLS):
                 return
             cells += len(row)
             yield place, row
-    except csv.Error:  # a cell of over 128 KB, which pandas will read or refuse
-        return
+    except csv.Error:
+        if count < 2:  # further down, pandas will read the cell or refuse it
+            raise ValueError("its first rows have a cell of over 128 KB, or a quote that is never closed") from None
 
 
 def _find_delimiter(sample: str, decimal: str | None) -> str:
@@ -128,7 +127,10 @@ def _find_delimiter(sample: str, decimal: str | None) -> str:
             raise ValueError(f"{lines[0].strip()!r} could be one number or two: give the decimal mark")
     fits = {}
     for delimiter in (mark for mark in _DELIMITERS if mark in sample):
-        rows = [row for _, row in islice(_sampled_rows(sample, delimiter), 30)]
+        try:
+            rows = [row for _, row in islice(_sampled_rows(sample, delimiter), 30)]
+        except ValueError:  # at the wrong mark, a wide row is one huge cell
+            continue
         length = _commonest(map(len, rows))
         whole = [row for row in rows if len(row) == length]
         cells = [cell for row in whole[-3:] for cell in row]

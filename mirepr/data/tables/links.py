@@ -1,5 +1,6 @@
 """Finding the key that two tables share."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mirepr.data.keys import as_text
+from mirepr.data.keys import as_keys, as_text
 from mirepr.data.tables.file_names import looks_like_file, match_file_names
 from mirepr.data.tables.table import Table, counts_rows, is_id_name, is_row_number_name, plain_name
 
@@ -19,7 +20,7 @@ class KeyColumn:
     cells: Any
     is_ids: bool = False
 
-    @cached_property
+    @property
     def text(self) -> np.ndarray:
         return as_text(self.cells)
 
@@ -29,7 +30,8 @@ class KeyColumn:
 
     @cached_property
     def values(self) -> list[str]:
-        return self.text.tolist()
+        keys = as_keys(self.cells, self.name, allow_missing=True)
+        return np.array([*keys.names, ""], dtype=object)[keys.codes].tolist()
 
     @cached_property
     def distinct(self) -> set[str]:
@@ -41,11 +43,16 @@ class KeyColumn:
 
     @cached_property
     def is_numeric(self) -> bool:
-        return all(value.lstrip("-").isdecimal() and len(value) < 100 for value in self.top)
+        return all(re.fullmatch(r"-?\d{1,100}", value) for value in self.top)
 
     @cached_property
     def counts_rows(self) -> bool:
-        return self.is_numeric and counts_rows(np.array([float(value) for value in self.top]))
+        if not (self.is_numeric and counts_rows(np.array([float(value) for value in self.top]))):
+            return False
+        start = int(self.top[0])
+        if self.cells.dtype.kind in "iuf":
+            return counts_rows(np.asarray(self.cells))
+        return self.values == list(map(str, range(start, start + len(self.cells))))
 
     @property
     def is_index(self) -> bool:
@@ -71,6 +78,14 @@ class Link:
     def overlap(self) -> float:
         """The share of the smaller set of keys that is also in the other."""
         return len((self.a.distinct & self.b.distinct) - {""}) / min(len(self.a.distinct), len(self.b.distinct))
+
+    @property
+    def is_nearly_whole(self) -> bool:
+        """Whether the columns are surely meant as one key. Numbers overlap by chance, and need a key's name."""
+        if self.is_named_as_key or all(column.is_numeric for column in self.columns):
+            return self.is_named_as_key and self.overlap > 0
+        sizes = len(self.a.distinct), len(self.b.distinct)
+        return self.overlap * min(sizes) > (min(sizes) if self.is_same_name else max(sizes)) / 2
 
     @property
     def is_whole(self) -> bool:
@@ -139,6 +154,8 @@ def _whole_features(table: Table, other: Table) -> dict[str, np.ndarray]:
 
 def _may_link(a: KeyColumn, b: KeyColumn) -> bool:
     """Text links by its values alone. Numbers need a reason, since many columns count from 0."""
+    if a.is_index and b.is_index and a.counts_rows and b.counts_rows:
+        return False
     if (a.is_ids and b.is_ids) or plain_name(a.name) == plain_name(b.name) or not (a.is_numeric or b.is_numeric):
         return True
     if a.is_numeric and b.is_numeric:
@@ -147,7 +164,8 @@ def _may_link(a: KeyColumn, b: KeyColumn) -> bool:
 
 
 def _linked(a: KeyColumn, b: KeyColumn) -> Link:
-    if a.distinct <= b.distinct or b.distinct <= a.distinct or not (a.names_files or b.names_files):
+    is_prose = any(not x.names_files and " " in x.top[0] for x in (a, b))
+    if is_prose or not (a.names_files or b.names_files) or a.distinct <= b.distinct or b.distinct <= a.distinct:
         return Link((a, b), a, b)
     if not a.names_files:
         return Link((a, b), _respelled(a, b), b)
@@ -159,4 +177,4 @@ def _respelled(column: KeyColumn, model: KeyColumn) -> KeyColumn:
     known, names = sorted(model.distinct), sorted(column.distinct)
     places = match_file_names(names, known).tolist()
     spelling = {name: name if place < 0 else known[place] for name, place in zip(names, places, strict=True)}
-    return KeyColumn(column.name, [spelling[value] for value in column.values])
+    return KeyColumn(column.name, np.array([spelling[value] for value in column.values], dtype=object))

@@ -85,6 +85,8 @@ def as_table(source: Any, name: str, **options: Any) -> Table:
         return source
     if isinstance(source, str | os.PathLike):
         return read_table(source, **options)
+    if hasattr(source, "to_pandas") and not hasattr(source, "ndim"):  # such as Polars' frames and Arrow's tables
+        source = source.to_pandas()
     pandas = sys.modules.get("pandas")  # only a caller who has imported it can hold a data frame
     if pandas is not None and isinstance(source, pandas.DataFrame | pandas.Series | pandas.Categorical | pandas.Index):
         choices = Choices(**{key: options[key] for key in Choices.__annotations__ if key in options})

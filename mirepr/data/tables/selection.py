@@ -43,7 +43,8 @@ def table_of(sheets: Iterator[Sheet], choices: Choices, *, is_frame: bool = Fals
     lengths = {column: length for column in columns if (length := first.vector_length(column))}
     keyed = _key_candidates(first, columns, roles)
 
-    features, cells = None, {column: [] for column in keyed}
+    features = None
+    cells: dict[int, list[pd.Series]] = {column: [] for column in keyed}
     for sheet in chain([first], sheets):
         sheet = _with_columns_of(first, sheet)
         features = _appended(features, _features(sheet, columns, lengths, choices.categories))
@@ -100,7 +101,8 @@ def _default_features(sheet: Sheet, free: list[int], categories: bool, is_frame:
         columns = [c for c in wanted if sheet.is_numeric[c] or sheet.is_time(c) or not _tells_rows_apart(sheet, c)]
     else:
         wanted = [column for column in wanted if not _ANSWERS.fullmatch(names[column].lower())]
-        columns = _without_serial_numbers(sheet, [column for column in wanted if sheet.is_numeric[column]])
+        numbers = [c for c in wanted if sheet.is_numeric[c] or (is_frame and sheet.frame[c].dtype.kind == "b")]
+        columns = _without_serial_numbers(sheet, numbers) or (numbers if is_frame else [])
 
     for column in (column for column in wanted if column not in columns and not sheet.is_numeric[column]):
         if _WITH_UNIT.fullmatch(cell := str(sheet.first(column))):
@@ -192,7 +194,7 @@ def _column(sheet: Sheet, column: int, categories: bool) -> np.ndarray:
         advice = "spell one category one way, or give two of them other names"
         problem = f"has {pair[1]!r}, and another row has {pair[0]!r}: {advice}"
         raise sheet.error(np.argmax(names == pair[1]), column, problem)
-    return np.where(names == "", None, names)  # type: ignore[call-overload]
+    return np.array([name or None for name in names], dtype=object)
 
 
 def _two_spellings(names: Iterable[str]) -> tuple[str, str] | None:

@@ -82,9 +82,17 @@ def test_repeated_ids_stay_the_groups(table):
 
 def test_a_frames_index_is_a_key():
     frame = side().set_axis(FILES)
-    for a in (frame, side()):
-        joined = join(as_table(a, "a"), as_table(a["x"].sample(frac=1, random_state=0), "b"))
-        assert np.array_equal(joined.a.features, joined.b.features)
+    joined = join(as_table(frame, "a"), as_table(frame["x"].sample(frac=1, random_state=0), "b"))
+    assert np.array_equal(joined.a.features, joined.b.features)
+    with pytest.warns(UserWarning, match="paired by their row numbers"):
+        joined = join(as_table(side(), "a"), as_table(side().sample(frac=1, random_state=0), "b"))
+    assert np.array_equal(joined.a.features, joined.b.features)
+
+
+def test_two_rows_swapped_far_down_are_noticed(table):
+    frame = pd.DataFrame({"image_id": range(200), "x": np.arange(200) + 0.5})
+    joined = join(table(frame, "a"), table(frame.iloc[[*range(198), 199, 198]].reset_index(drop=True), "b"))
+    assert np.array_equal(joined.a.features, joined.b.features)
 
 
 @pytest.mark.parametrize(

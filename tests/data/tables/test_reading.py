@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 
 import numpy as np
@@ -143,6 +144,33 @@ def test_a_huge_text_file_is_refused(read, monkeypatch):
     monkeypatch.setattr(selection, "MAX_CELLS", 7)
     with pytest.raises(ValueError, match=r"save it as \.npy"):
         read(CLEAN)
+
+
+def test_text_has_limits_even_when_it_is_compressed(tmp_path, monkeypatch):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1.5,2.5\n" * 1000))
+    monkeypatch.setattr(text, "MAX_TEXT_BYTES", 4000)
+    with pytest.raises(ValueError, match="the limit for its format"):
+        read_table(tmp_path / "a.csv.gz")
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2)
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 3)
+    with pytest.raises(ValueError, match="a line of over"):
+        read_table(tmp_path / "a.csv.gz")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_wide_file_of_long_cells(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2**19)
+    values = np.random.default_rng(0).normal(size=(12, 3000))
+    header = ",".join(f"{'a long name ' * 8}{column}" for column in range(3000))
+    np.savetxt(tmp_path / "a.csv", values, delimiter=",", header=header, encoding=encoding)
+    assert np.allclose(read_table(tmp_path / "a.csv").features, values, rtol=1e-14, atol=0)
+
+
+def test_an_open_quote_far_down_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2**16)
+    (tmp_path / "a.csv").write_text("note,x\n" + "a,1.5\n" * 20000 + '"b,2\n' + "a,1.5\n" * 50000)
+    with pytest.raises(ValueError, match='row 20002 has a cell that starts with "'):
+        read_table(tmp_path / "a.csv")
 
 
 def test_every_array_format_gives_the_same_table(tmp_path):
