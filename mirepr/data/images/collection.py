@@ -29,7 +29,6 @@ class ImageData:
         image_size: The side of the square that an encoder is given.
         is_text: Whether the images are known to be digits or letters, which must not be mirrored.
         paths: The files and folders that were read.
-        source: A path or name that reads this data again, if there is one.
 
     >>> from mirepr.data import load_images
     >>> load_images("shapes").for_scoring(validation=0.1).describe()
@@ -42,7 +41,6 @@ class ImageData:
     image_size: int
     is_text: bool = False
     paths: list[Path] = field(default_factory=list, repr=False)
-    source: str | None = None
 
     @property
     def splits(self) -> list[Split]:

@@ -11,10 +11,10 @@ _READABLE_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2
 
 
 class Archive:
-    """A zip file that threads and forked processes can all read."""
+    """A zip file, which stays open."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._reader = path.absolute(), os.getpid()
+        self.path = path.absolute()
         try:
             self._zip = zipfile.ZipFile(path)
         except zipfile.BadZipFile as error:
@@ -37,8 +37,6 @@ class Archive:
             raise ValueError(f"cannot read {self}: {name} unpacks to over 1 GB, the limit for one image")
 
     def read(self, name: str) -> bytes:
-        if self._reader != os.getpid():  # a forked process would share its parent's position in the file
-            self._zip.fp, self._reader = self.path.open("rb"), os.getpid()
         return self._zip.read(self.members[name])
 
 

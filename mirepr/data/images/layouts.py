@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from mirepr.messages import tell
@@ -41,11 +41,12 @@ def folder_key(name: str) -> str:
 def read_layout(folders: Collection[Folders], root: str) -> dict[Folders, Place]:
     """The place of each folder's images. Folders that are not used are left out, and named in a message."""
     below = _unwrapped({folder: folder for folder in folders})
-    if (
-        all(len(path) > 1 and _is_plain_split(path[1]) for path in below.values())
-        and len({*map(_first, below.values())}) > 1
-    ):
+    holders = {path[0] for path in below.values() if len(path) > 1 and folder_key(path[1]) in ("train", "training")}
+    if len(holders) > 1 and all(len(path) > 1 and _is_plain_split(path[1]) for path in below.values()):
         below = {folder: (path[1], path[0], *path[2:]) for folder, path in below.items()}  # as in cat/train
+    elif len(holders) == 1 and _holds_the_splits(*holders, below.values()):
+        # Whatever lies beside the one folder that holds the splits is then not used.
+        below = {folder: path[1:] if _first(path) in holders else path for folder, path in below.items()}
     tops: dict[str, dict[Folders, Folders]] = defaultdict(dict)
     for folder, path in below.items():
         tops[_first(path)][folder] = path[1:]
@@ -78,6 +79,11 @@ def _is_plain_split(name: str) -> bool:
     return any(re.fullmatch(words, folder_key(name)) for words in _SPLIT_WORDS.values())
 
 
+def _holds_the_splits(top: str, paths: Collection[Folders]) -> bool:
+    roles_inside = {split_role(path[1]) for path in paths if len(path) > 1 and path[0] == top}
+    return len(roles_inside - {None}) > 1 and not any(split_role(_first(path)) for path in paths)
+
+
 def _unwrapped(paths: dict[Folders, Folders]) -> dict[Folders, Folders]:
     """Without any folder that is the only one at its level and has folders inside, as unpacking an archive adds."""
     while len({path[0] for path in paths.values() if path}) == 1 and any(len(path) > 1 for path in paths.values()):
@@ -92,18 +98,24 @@ def _as_training(paths: dict[Folders, Folders]) -> dict[Folders, Place]:
     }
 
 
-def _roles(tops: dict[str, Iterable[Folders]]) -> dict[str, str]:
+def _roles(tops: Mapping[str, Collection[Folders]]) -> dict[str, str]:
     """The role of each top folder that is a split. There are none if the top folders are classes."""
     roles = {name: role for name in tops if (role := split_role(name))}
     # Among many classes, "bullet train" and "test tube" are two more.
     if 2 * len(roles) < len(set(tops) - {""}):
         roles = {name: role for name, role in roles.items() if _is_plain_split(name)}
-    # Beside "bus" and "car", "train" is a class. With folders inside it, or beside "test", it is a split.
-    has_folders = any(any(tops[name]) for name in roles)
-    if not has_folders and not ("train" in roles.values() and len(set(roles.values())) > 1):
+    others = set(tops) - {""} - set(roles)
+    if "train" in roles.values():
+        # Beside "bus" and "car", "train" is a class. With classes inside it, or beside "test", it is a split.
+        inside = {path for name in roles for path in tops[name] if path}
+        return roles if len(inside) > bool(others) or len(set(roles.values())) > 1 else {}
+    if others:
+        # Beside "invalid", "valid" is a class. It is a split if it holds classes that the other folders have.
+        elsewhere = {folder_key(part) for name in others for path in tops[name] for part in (name, *path)}
+        shared = {folder_key(part) for name in roles for path in tops[name] for part in path} & elsewhere
+        return roles if len(shared) > 1 or set(roles.values()) == {"unlabelled"} else {}
+    if not any(any(tops[name]) for name in roles):
         return {}
-    if "train" in roles.values() or set(tops) - {""} - set(roles):
-        return roles
     first = min(roles, key=lambda name: roles[name] != "val")
     tell(f"No folder is named train, so {first} is trained on.")
     return roles | {first: "train"}

@@ -15,23 +15,12 @@ from mirepr.data.images.layouts import folder_key, split_role
 from mirepr.data.images.parts import Options, Part, choose_splits
 from mirepr.data.images.scanning import scan
 from mirepr.data.keys import UNLABELLED, as_keys, as_labels, as_text
+from mirepr.data.tables.file_names import match_file_names
 from mirepr.data.tables.frames import read_frame
-from mirepr.data.tables.joining import match_file_names
 from mirepr.files import existing_paths
 from mirepr.messages import tell
 
-_PATH_KEYS = (
-    "path",
-    "image",
-    "file",
-    "filename",
-    "file_name",
-    "filepath",
-    "file_path",
-    "image_path",
-    "img",
-    "img_path",
-)
+_PATH_KEYS = ("path", "image", "img", "file", "filename", "file_name", "filepath", "file_path", "image_path")
 _SPLIT_KEYS = ("split", "subset", "set", "partition")
 _CELLS_TRIED = 5
 
@@ -58,18 +47,15 @@ def read_manifest(frame: pd.DataFrame, folder: Path, name: str, options: Options
     tell(f"{name}: {', '.join(f'{what} from the column {key}' for what, key in used.items() if key is not None)}.")
 
     labels = None if label_column is None else _in_one_case(_stripped(frame[label_column]))
-    is_known = (
-        np.zeros(len(frame), bool) if labels is None else as_labels(labels, str(label_column)).codes != UNLABELLED
-    )
     masks = [np.ones(len(frame), bool)]
     if splits is not None:
-        chosen = choose_splits({str(split): bool(is_known[splits == split].any()) for split in np.unique(splits)})
-        masks = [splits == split for split in chosen]
+        codes = as_labels([None] * len(frame) if labels is None else labels, str(label_column)).codes
+        is_labelled = {str(split): bool((codes[splits == split] != UNLABELLED).any()) for split in np.unique(splits)}
+        masks = [splits == split for split in choose_splits(is_labelled)]
 
     rows = np.flatnonzero(np.any(masks, axis=0))
-    store = scan(
-        Items([images[row] for row in rows.tolist()], channels_last=options.channels_last), options.workers
-    ).store
+    items = Items([images[row] for row in rows.tolist()], channels_last=options.channels_last)
+    store = scan(items, options.workers).store
     files = [image for image in images if isinstance(image, ImageFile)]
     names = as_text(_stripped(frame[column]))[rows] if files else rows
     paths = [Path(str(file) if isinstance(file.container, str) else str(file.container)) for file in files]
@@ -110,38 +96,43 @@ def _find_images(frame: pd.DataFrame, folder: Path, name: str) -> tuple[Any, Seq
         return column, frame[column].tolist()
 
     named = [column for column, some in cells.items() if _names_an_image(some)]
+    if not named:
+        return _find_by_id(frame, folder, name)
     if len(named) > 1 and find_key(named, _PATH_KEYS) is None:
         raise ValueError(f"the columns {named} of {name} all name images: call the one to use path")
-    candidates = [find_key(named, _PATH_KEYS) or named[0]] if named else list(frame.columns)
-    known: list[ImageFile] = []
-    for column in candidates:
-        texts = [text.replace("\\", "/") for text in as_text(_stripped(frame[column]))]
-        for start in (folder, Path.cwd()):
-            if named and existing_paths(start / Path(text).expanduser() for text in texts[:_CELLS_TRIED] if text):
-                _check_given(texts, frame, column, name)
-                return column, [ImageFile(str(Path(text).expanduser()), str(start)) for text in texts]
-        known = known or _images_below(folder)
-        found = match_file_names(texts, [file.name for file in known])
-        if (found >= 0).all() and (named or len(set(found)) == len(found)):
-            return column, [known[index] for index in found]
-        if named:
-            row = int(found.argmin())
-            raise ValueError(
-                f"row {frame.index[row]} of {name} names {texts[row]!r}, and no one image in {folder} is that"
-            )
-    raise ValueError(f"{name} needs a column of the images' paths, and has {list(frame.columns)[:10]}")
+    column = find_key(named, _PATH_KEYS) or named[0]
+    paths = [text.replace("\\", "/") for text in as_text(_stripped(frame[column]))]
+    if "" in paths:
+        raise ValueError(f"row {frame.index[paths.index('')]} of {name} has no path in the column {column}")
+    for start in (folder, Path.cwd()):
+        if existing_paths(start / Path(path).expanduser() for path in paths[:_CELLS_TRIED]):
+            return column, [ImageFile(str(Path(path).expanduser()), str(start)) for path in paths]
+    known = _images_below(folder)
+    found = match_file_names(paths, [file.name for file in known])
+    if found.min() < 0:
+        row = int(found.argmin())
+        raise ValueError(f"row {frame.index[row]} of {name} names {paths[row]!r}, which is not one image in {folder}")
+    return column, [known[index] for index in found]
+
+
+def _find_by_id(frame: pd.DataFrame, folder: Path, name: str) -> tuple[Any, Sequence[Any]]:
+    """By the names of files, less their suffix. A column with no heading is the row numbers that pandas writes."""
+    known = _images_below(folder)
+    names, columns = [file.name for file in known], [column for column in frame.columns if column != ""]
+    found = {column: match_file_names(as_text(_stripped(frame[column])), names) for column in columns}
+    found = {column: places for column, places in found.items() if places.min() >= 0 and len({*places}) == len(places)}
+    if not found:
+        raise ValueError(f"{name} needs a column of the images' paths, and has {columns[:10]}")
+    column = find_key(list(found), _PATH_KEYS) or next(iter(found))
+    if len(found) > 1 and find_key([column], _PATH_KEYS) is None:
+        raise ValueError(f"the columns {list(found)} of {name} could each name the images: call the one to use path")
+    return column, [known[place] for place in found[column]]
 
 
 def _images_below(folder: Path) -> list[ImageFile]:
     suffixes = tuple(image_suffixes())
-    return max(
-        ([file for file in files if file.name.lower().endswith(suffixes)] for files in list_files(folder)), key=len
-    )
-
-
-def _check_given(texts: list[str], frame: pd.DataFrame, column: Any, name: str) -> None:
-    if "" in texts:
-        raise ValueError(f"row {frame.index[texts.index('')]} of {name} has no path in the column {column}")
+    loose, zipped = ([file for file in files if file.name.lower().endswith(suffixes)] for files in list_files(folder))
+    return max(loose, zipped, key=len)
 
 
 def _label_column(frame: pd.DataFrame, taken: list[Any], name: str, wanted: str | None) -> Any:

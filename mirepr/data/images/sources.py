@@ -94,7 +94,7 @@ def load_images(
     parts = read_parts(source, Options(label, channels_last, workers))
     with reading(paths[0]) if paths else nullcontext():
         data = assemble(parts, image_size, told)
-    data = replace(data, source=describe_source(source), paths=[*paths, *data.paths])
+    data = replace(data, paths=[*paths, *data.paths])
     data.report(name)
     return data
 

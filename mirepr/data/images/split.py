@@ -28,6 +28,8 @@ from mirepr.data.keys import UNLABELLED
 
 # Pictures up to this side are cut to a square at their own size, and enlarged as floats.
 _SMALL_SIDE = 96
+# With plain preprocessing, a large JPEG may be decoded at a reduced size, down to this side.
+_DECODED_SIDE = 512
 _IMAGES_PER_JOB = 16
 
 
@@ -94,7 +96,7 @@ class Split:
         """
         store = self.store
         side = self._square_side(self.image_size)
-        is_whole = store.is_uniform and (not store.are_pictures or (store.shapes[0] == side).all())
+        is_whole = self._are_used_whole(side)
         if is_whole and store.held is not None:
             is_run = len(self) > 0 and (np.diff(self.rows) == 1).all()
             raw = store.held[self.rows[0] : self.rows[-1] + 1] if is_run else store.held[self.rows]
@@ -130,11 +132,14 @@ class Split:
         check_channels(self.channels, channels or self.channels)
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-        if preprocessing is None and isinstance(size, int):
+        is_plain = preprocessing is None or preprocessing[:3] == Preprocessing()[:3]
+        # Plain preprocessing crops nothing from squares, so whole batches of them give the same, up to rounding.
+        if isinstance(size, int) and (preprocessing is None or (is_plain and self._are_whole_squares(size))):
             stacks = self._stacks_for_squares(size, batch_size, workers)
             batches = (central_squares(as_floats(as_tensor(stack).to(device)), size) for stack in stacks)
         else:
-            resized = self._each((preprocessing or Preprocessing()).resizer(size), None, workers, batch_size)
+            at_least = max(_DECODED_SIDE, 2 * int(np.max(size))) if is_plain else None
+            resized = self._each((preprocessing or Preprocessing()).resizer(size), at_least, workers, batch_size)
             batches = (as_floats(as_tensor(stack).to(device)) for stack in _stacked(resized, batch_size))
         return (with_channels(batch, channels or self.channels) for batch in batches)
 
@@ -150,9 +155,18 @@ class Split:
         largest = int(self.store.shapes.min(1).max())
         return largest if largest <= min(size, _SMALL_SIDE) else size
 
+    def _are_used_whole(self, side: int) -> bool:
+        """Whether the images have one shape, and are not pictures that must first be cut to a square of this side."""
+        store = self.store
+        return store.is_uniform and (not store.are_pictures or bool((store.shapes[0] == side).all()))
+
+    def _are_whole_squares(self, size: int) -> bool:
+        height, width = self.store.shapes[0]
+        return height == width and self._are_used_whole(self._square_side(size))
+
     def _stacks_for_squares(self, size: int, batch_size: int, workers: int | None) -> Iterator[np.ndarray]:
         store, side = self.store, self._square_side(size)
-        if store.is_uniform and (not store.are_pictures or (store.shapes[0] == side).all()):
+        if self._are_used_whole(side):
             if store.held is None:
                 return _stacked(self._each(np.asarray, None, workers, batch_size), batch_size)
             held, starts = store.held, range(0, len(self), batch_size)

@@ -66,7 +66,8 @@ class ViewBatches:
         self._make: Callable[[np.ndarray, int, int], Iterator[Tensor]]
         store, is_on_cpu = images.store, self.device.type == "cpu"
         # A subclass with a call of its own is run as any other callable is.
-        if not isinstance(transform, BatchAugment) or type(transform).__call__ is not BatchAugment.__call__:
+        is_users = type(transform).__call__ is not BatchAugment.__call__
+        if is_users or not isinstance(transform, BatchAugment):
             user = UserTransform(transform, images, views)
             self.views, self.size, self._make = user.views, user.size, self._from_callable
             fill = partial(_fill_transformed, images, user, getattr(transform, "at_least", None))
@@ -81,8 +82,7 @@ class ViewBatches:
             at_least = max(_SMALLEST_KEPT_SIDE, math.ceil(self.size / math.sqrt(transform.min_scale)))
             fill = partial(_fill_cropped, store, Decoded(images, at_least), transform if is_on_cpu else None)
             shape, dtype = self._checked_shape(), np.dtype(np.float32) if is_on_cpu else store.pixel_type
-        runs_user_code = store.runs_user_code or fill.func is _fill_transformed
-        is_many = len(images) >= _WORTH_FORKING
+        runs_user_code, is_many = is_users or store.runs_user_code, len(images) >= _WORTH_FORKING
         self._filler = BatchFiller(fill, shape, dtype, workers, is_python_bound=is_many, runs_user_code=runs_user_code)
 
     def __len__(self) -> int:

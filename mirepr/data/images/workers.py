@@ -134,10 +134,24 @@ def _serial_threads(count: int) -> ThreadPoolExecutor:
 def _adopt(work: Callable[[Any], Any], parent: int) -> None:
     global _adopted_work
     _adopted_work = work
+    _reopen_files()
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _reopen_files() -> None:
+    """Forked processes share their position in each open file, such as a zip or a Dataset's, and would misread it."""
+    import fcntl
+
+    for link in list(Path("/proc/self/fd").glob("*")):
+        with suppress(OSError):
+            inherited = int(link.name)
+            if link.is_file() and fcntl.fcntl(inherited, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                with link.open("rb", buffering=0) as own:
+                    own.seek(os.lseek(inherited, 0, os.SEEK_CUR))
+                    os.dup2(own.fileno(), inherited, inheritable=False)
 
 
 def _end_with(parent: int) -> None:

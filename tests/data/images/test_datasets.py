@@ -1,5 +1,6 @@
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -205,3 +206,28 @@ def test_ranks_each_check_a_part_and_all_learn_the_whole(monkeypatch):
     assert found == [load_images([(PIXELS[row % 12], row % 2) for row in range(64)]).fingerprint()] * 2
     assert max(reads[0]) == 31
     assert not set(reads[1]) & set(range(8, 32))
+
+
+def test_a_tables_row_numbers_are_not_taken_for_numbered_files(tmp_path):
+    for row, pixels in enumerate(PIXELS):
+        Image.fromarray(pixels).save(tmp_path / f"{row}.png")
+    frame = pd.DataFrame({"id": range(11, -1, -1), "label": LABELS})
+    frame.to_csv(tmp_path / "table.csv")
+    assert torch.equal(load_images(tmp_path / "table.csv").train.images, EXPECTED.flip(0))
+    frame.to_csv(tmp_path / "table.csv", index_label="row")
+    with pytest.raises(ValueError, match="'row', 'id'.*could each"):
+        load_images(tmp_path / "table.csv")
+
+
+def test_workers_do_not_share_a_datasets_place_in_its_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("mirepr.data.images.scanning.memory_for_images", lambda: 0)
+    np.tile(PIXELS, (5, 1, 1, 1)).tofile(tmp_path / "pixels")
+    with (tmp_path / "pixels").open("rb", buffering=0) as file:
+
+        def read(row):
+            file.seek(row * PIXELS[0].size)
+            time.sleep(0.001)
+            return np.frombuffer(file.read(PIXELS[0].size), np.uint8).reshape(8, 8, 3)
+
+        found = torch.cat(list(load_images(Made(read, 60), workers=2).train.batches(8, 60, workers=2)))
+    assert torch.equal(found, EXPECTED.repeat(5, 1, 1, 1) / 255)

@@ -138,6 +138,8 @@ def under(*folders):
         ([*under("train", "val"), "test/1.png"], "val", 0),
         ([*under("train", "valid"), "test/unknown/1.png"], "valid", 0),
         ([name.replace("/", f"/{split}/") for split in ("train", "test") for name in PETS], "/test/", 0),
+        ([*under("set/train", "set/test"), "docs/figure.png"], "set/test", 0),
+        ([*PETS, *under("test")], "test", 0),
         (under("train/train"), None, 0),
         ([*under("images"), "preview.png"], None, 1),
         ([*PETS, "unlabeled/1.png"], None, 1),
@@ -165,8 +167,10 @@ def test_tiny_imagenet_is_scored_on_held_out_training_images(tmp_path, caplog):
     assert "held out" in caplog.text
 
 
-def test_classes_whose_names_hold_a_splits(tmp_path):
-    classes = ["bullet train", "cab", "cat", "dog", "test tube"]
+@pytest.mark.parametrize(
+    "classes", [["bullet train", "cab", "cat", "dog", "test tube"], ["invalid", "valid"], ["bus", "train"]]
+)
+def test_classes_whose_names_hold_a_splits(classes, tmp_path):
     assert load_images(write(tmp_path, *(f"{name}/images/1.png" for name in classes))).classes == classes
 
 

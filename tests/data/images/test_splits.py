@@ -100,3 +100,12 @@ def test_bands_are_converted_only_where_that_is_right():
 def test_a_picture_is_the_whole_file(photo_folder):
     split = load_images(photo_folder, image_size=16).train
     assert split.picture(7).tobytes() == Image.open(photo_folder / split.names[7]).tobytes()
+
+
+@pytest.mark.parametrize("size", [4, 6, 9])
+def test_plain_preprocessing_of_squares_is_timms_up_to_rounding(size):
+    split = load_images(NOISE).train
+    transform = create_transform(size, normalize=False, crop_pct=1.0, interpolation="bilinear")
+    expected = torch.stack([transform(picture) / 255 for picture in split.pictures()])
+    found = next(split.batches(size, 100, preprocessing=Preprocessing()))
+    torch.testing.assert_close(found, expected, atol=1.01 / 255, rtol=0)
