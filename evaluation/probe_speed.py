@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import mirepr
 from mirepr.data import load_images
@@ -53,7 +54,8 @@ def linear_row(train_x, train_y, test_x, test_y):
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
         grid = {"logisticregression__C": np.logspace(-4, 2, 7)}
         search = GridSearchCV(model, grid, cv=ShuffleSplit(1, test_size=0.2, random_state=0))
-        scores["peer"] = search.fit(train_x, train_y).score(test_x, test_y)
+        with threadpool_limits(1):  # NumPy's and SciPy's thread pools would otherwise fight, and take ten times as long
+            scores["peer"] = search.fit(train_x, train_y).score(test_x, test_y)
 
     found = row(f"`linear_probe`, {len(train_x):,} × {train_x.shape[1]}", "`GridSearchCV`", ours, grid_search, 1)
     return [f"{found[0]} ({scores['ours']:.1%})", found[1], f"{found[2]} ({scores['peer']:.1%})", *found[3:]]
@@ -69,7 +71,7 @@ def embedding_row(encoder, pixels, batch_size):
             encoder.backbone(batch)
 
     task = f"`embed`, {encoder.name}, {len(pixels):,} images of {encoder.image_size} px in memory"
-    return row(task, "the model alone", lambda: mirepr.embed(encoder, pixels, whiten=False), alone, 2)
+    return row(task, "the model alone", lambda: mirepr.embed(encoder, pixels, whiten=False), alone, 3)
 
 
 def photo_row(encoder, photos):
@@ -82,7 +84,7 @@ def photo_row(encoder, photos):
             encoder.backbone(batch)
 
     task = f"`embed`, {encoder.name}, {len(photos):,} JPEG files"
-    return row(task, "timm's transform and model", lambda: mirepr.embed(encoder, photos), with_timm, 1)
+    return row(task, "timm's transform and model", lambda: mirepr.embed(encoder, photos), with_timm, 2)
 
 
 def main():

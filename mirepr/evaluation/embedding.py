@@ -1,9 +1,11 @@
 """Running an encoder over images."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from mirepr.data import Split
@@ -14,6 +16,7 @@ from mirepr.models.modules import evaluating
 from mirepr.models.whitening import Whitening
 
 _PIXELS_PER_BATCH = 2**17
+_VALUES_PER_TURN = 2**25
 _ROWS_AT_ONCE = 8192
 # Less work than this takes seconds in float32, which gives the same features on every machine.
 _FLOPS_WORTH_HALVING = 2e12
@@ -27,10 +30,9 @@ def embed_images(
     dtype = PRECISIONS[choose_precision(precision, device)]
     if batch_size is None:
         batch_size = max(16, _PIXELS_PER_BATCH * (1 if device.type == "cpu" else 16) // size**2)
-    fitting: dict[str, Any] = {"channels": encoder.in_channels, "preprocessing": encoder.preprocessing}
     features, done = torch.empty(len(images), encoder.num_features, dtype=torch.float32, device="cpu"), 0
     with evaluating(encoder), progress_bar(len(images), "embedding", "images") as bar:
-        for pixels in images.batches(size, batch_size, device, **fitting, workers=workers):
+        for pixels in _batches(encoder, images, batch_size, workers):
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 batch = encoder.from_pixels(pixels)
             features[done : done + len(batch)] = batch
@@ -40,6 +42,18 @@ def embed_images(
         name = images.names[int(is_finite.byte().argmin())]
         raise ValueError(f"{encoder.name} gives NaN or infinity for the image {name}, so its weights may be broken")
     return features.numpy()
+
+
+def _batches(encoder: Encoder, images: Split, batch_size: int, workers: int | None) -> Iterator[Tensor]:
+    device, size = encoder.mean.device, encoder.image_size
+    options: dict[str, Any] = {"channels": encoder.in_channels, "preprocessing": encoder.preprocessing}
+    if device.type != "cpu":
+        yield from images.batches(size, batch_size, device, **options, workers=workers)
+        return
+    # A thread that reads ahead would stall every one of the model's, so the two take turns at all the cores.
+    step = batch_size * max(1, _VALUES_PER_TURN // (batch_size * encoder.in_channels * size**2))
+    for start in range(0, len(images), step):
+        yield from list(images.select(slice(start, start + step)).batches(size, batch_size, **options, workers=workers))
 
 
 def whitened(features: np.ndarray, whitening: Whitening | None) -> np.ndarray:

@@ -22,7 +22,7 @@ _MOST_IMAGES, _LEAST_IMAGES, _TEST_PART = 60_000, 600, 1 / 6
 _MOST_PIXELS, _MOST_NUMBERS = 12_000 * 224**2, 60_000 * 2048
 _MOST_FLOPS_ON_CPU, _MOST_FLOPS_ELSEWHERE = 15e12, 1e15
 _MOST_WEIGHT_ROWS = 2.5e10  # rows × features × classes, which is the cost of one pass of the linear probe
-_WIDEST_FOR_RANK = 4096
+_ROWS_FOR_RANK, _WIDEST_FOR_RANK = 25_600, 4096
 
 
 @dataclass(frozen=True)
@@ -101,9 +101,9 @@ def probe_scores(
 
 
 def sampled_rank(features: np.ndarray) -> float:
-    """The effective rank, whose time grows with the cube of the shorter side. So very wide features give fewer rows."""
-    step = -(-len(features) // _WIDEST_FOR_RANK) if features.shape[1] > _WIDEST_FOR_RANK else 1
-    return effective_rank(features[::step])
+    """The effective rank of evenly spaced rows. Its time grows with the cube of the shorter side."""
+    most_rows = _WIDEST_FOR_RANK if features.shape[1] > _WIDEST_FOR_RANK else _ROWS_FOR_RANK
+    return effective_rank(features[:: -(-len(features) // most_rows)])
 
 
 def _draw_sample(encoder: Encoder, data: ImageData, flops: int, *, probes: bool) -> tuple[Split, Split | None]:
