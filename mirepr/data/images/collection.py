@@ -80,12 +80,6 @@ class ImageData:
         tell(f"Scoring on {len(data.splits[1].labelled()):,} validation images, which training does not see.")
         return data
 
-    def with_validation_split(self, fraction: float) -> Self:
-        return self.for_scoring(fraction)
-
-    def with_test_split(self) -> Self:
-        return self.for_scoring()
-
     def _holding_out(self, fraction: float) -> Self:
         labels, digests = self.train.labels, self.train.digests
         is_in_test = np.isin(digests, self.splits[1].digests) if self.can_be_probed else False

@@ -44,7 +44,7 @@ def read_layout(folders: Collection[Folders], root: str) -> dict[Folders, Place]
     holders = {path[0] for path in below.values() if len(path) > 1 and folder_key(path[1]) in ("train", "training")}
     if len(holders) > 1 and all(len(path) > 1 and _is_plain_split(path[1]) for path in below.values()):
         below = {folder: (path[1], path[0], *path[2:]) for folder, path in below.items()}  # as in cat/train
-    elif len(holders) == 1 and _holds_the_splits(*holders, below.values()):
+    elif len(holders) == 1 and _holds_the_splits(min(holders), below.values()):
         # Whatever lies beside the one folder that holds the splits is then not used.
         below = {folder: path[1:] if _first(path) in holders else path for folder, path in below.items()}
     tops: dict[str, dict[Folders, Folders]] = defaultdict(dict)
