@@ -1,9 +1,10 @@
 """Time and memory of `retrieval` and `Index`, beside their peers in the same run, on the CPU.
 
-python evaluation/retrieval_speed.py
+python evaluation/retrieval_speed.py [ranks] [peers] [million] [indexes]
 """
 
 import multiprocessing
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -17,6 +18,7 @@ from mirepr.evaluation import Index, retrieval
 from mirepr.pairs.kernels import inner_products
 
 CPU = torch.device("cpu")
+PARTS = sys.argv[1:] or ["ranks", "peers", "million", "indexes"]
 
 
 def captioned(images, captions_each, width, noise):
@@ -38,10 +40,17 @@ def peers(x, y, x_ids, y_ids):
         )
         return calculator.get_accuracy(x, x_ids, y, y_ids), calculator.get_accuracy(y, y_ids, x, x_ids)
 
+    query_names, item_names = [f"q{row}" for row in range(len(x))], [f"d{row}" for row in range(len(y))]
+    qrels = {name: {} for name in query_names}
+    for row, owner in enumerate(y_ids.tolist()):
+        qrels[query_names[owner]][item_names[row]] = 1 + row % 3
+
+    slow = {"dense argsort": dense_argsort, "AccuracyCalculator": metric_learning}
     return {
         "retrieval": lambda: retrieval(x, y, x_ids, y_ids),
-        "dense argsort": dense_argsort,
-        "AccuracyCalculator": metric_learning,
+        "with judgements": lambda: retrieval(x, y, query_names, item_names, qrels=qrels),
+        "one direction": lambda: retrieval(x, y, x_ids, y_ids, both_directions=False),
+        **(slow if "peers" in PARTS else {}),
         "`x @ y.T`": lambda: x @ y.T,
         "tiled product": lambda: [inner_products(a, b).shape for a in x.split(1024) for b in y.split(1024)],
     }
@@ -69,20 +78,28 @@ def indexes():
     print_markdown(["100,000 × 128", "build", "1,000 searches", "recall at 10"], rows)
 
 
-def main():
-    print(f"Seconds. {describe_hardware(CPU)}\n")
+def ranks():
     cases = {
         "5,000 × 25,000, D = 512": captioned(5000, 5, 512, noise=6),
         "the same, unrelated": captioned(5000, 5, 512, noise=1e3),
         "300 × 900, D = 64": captioned(300, 3, 64, noise=2),
         "100 × 20,000, D = 128, 200 relevant each": captioned(100, 200, 128, noise=4),
+        "250 × 50,000, D = 384, 200 relevant each": captioned(250, 200, 384, noise=8),
     }
-    times = {name: median_seconds(peers(*arrays), rounds=3) for name, arrays in cases.items()}
+    times = {name: median_seconds(peers(*arrays), rounds=3, warm_up=False) for name, arrays in cases.items()}
     rows = [[name, *(f"{x:.3g}" for x in found.values())] for name, found in times.items()]
-    print_markdown(["both directions", *next(iter(times.values()))], rows)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-        print(fresh_process.submit(a_million).result())
-    indexes()
+    print_markdown(["", *next(iter(times.values()))], rows)
+
+
+def main():
+    print(f"Seconds. {describe_hardware(CPU)}\n")
+    if "ranks" in PARTS:
+        ranks()
+    if "million" in PARTS:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
+            print(fresh_process.submit(a_million).result())
+    if "indexes" in PARTS:
+        indexes()
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def through_transformers(folder, table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--checked", type=int, default=300, help="How many emoji to embed again through transformers.")
+    parser.add_argument("--checked", type=int, default=200, help="How many emoji to embed again through transformers.")
     arguments = parser.parse_args()
     model, table = load_model(MODEL), pd.read_csv(arguments.folder / "captions.csv")
     some = table.iloc[np.sort(np.random.default_rng(0).permutation(len(table))[: arguments.checked])]

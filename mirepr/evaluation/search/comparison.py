@@ -135,16 +135,24 @@ def _differences_in_halves(
     means = [name for name in pairs if name != "median_rank"]
     sums = np.column_stack([np.bincount(units, np.subtract(*pairs[name])) for name in means] + [np.bincount(units)])
     totals, medians = [], []
-    for span in spans(_DRAWS, max(1, _NUMBERS_AT_ONCE // len(sums))):
+    for span in spans(_DRAWS, max(1, _NUMBERS_AT_ONCE // len(units))):
         is_in = random.integers(2, size=(span.stop - span.start, len(sums)), dtype=bool)
         totals.append(is_in.astype(float) @ sums)
-        for half in is_in[: _DRAWS_FOR_MEDIANS - len(medians)]:
-            rows = np.flatnonzero(half[units])
-            mine, theirs = (float(np.median(x[rows])) if len(rows) else np.nan for x in pairs["median_rank"])
-            medians.append(0 if mine == theirs else mine - theirs)  # both may be infinite
+        if span.start < _DRAWS_FOR_MEDIANS:
+            rows = is_in[: _DRAWS_FOR_MEDIANS - span.start, units]
+            mine, theirs = (_medians(values, rows) for values in pairs["median_rank"])
+            medians += np.subtract(mine, theirs, where=mine != theirs, out=np.zeros(len(rows))).tolist()  # ∞ − ∞ is 0
     total = np.concatenate(totals)
     with np.errstate(invalid="ignore"):
         return dict(zip(means, (total[:, :-1] / total[:, -1:]).T, strict=True)) | {"median_rank": np.array(medians)}
+
+
+def _medians(values: np.ndarray, is_in: np.ndarray) -> np.ndarray:
+    """The median of the values that each row of `is_in` picks, or NaN if it picks none."""
+    order = np.argsort(values)
+    counts = is_in[:, order].cumsum(1, dtype=np.int32)
+    low, high = ((counts > middle // 2).argmax(1) for middle in (counts[:, -1:] - 1, counts[:, -1:]))
+    return np.where(counts[:, -1] > 0, (values[order[low]] + values[order[high]]) / 2, np.nan)
 
 
 def _interval_and_p_value(halves: np.ndarray, confidence: float, largest: float) -> tuple[tuple[float, float], float]:

@@ -8,6 +8,7 @@ the fewer that float32 cannot call are computed again in float64.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 import torch
@@ -17,8 +18,8 @@ from mirepr.evaluation.search.standings import PairScores, Standings, Targets
 from mirepr.evaluation.search.threads import Map, spans
 from mirepr.pairs.kernels import inner_products
 
-TILE_SHAPE = (512, 2040)  # any wider, and a row's count would overflow its bytes
-_TILES_PER_JOB = 8
+TILE_SHAPE = (1024, 2040)  # any wider, and a row's count would overflow its bytes
+_TILES_PER_JOB = 4
 _PAIRS_PER_JOB = 2048
 _ROWS_PER_BYTE = 128
 _LEVELS = 32_000  # a tile holds scores times this, so that they fill an int16
@@ -36,7 +37,7 @@ def counted_standings(directions: list[Direction], queries: list[np.ndarray], ru
     counters = [_Counter(*each) for each in zip(directions, queries, score_pairs, edges, strict=False)]
     orders = [*(counter.order for counter in counters), np.arange(len(sides[1]))]
     blocks = [[order[span] for span in spans(len(order), edge)] for order, edge in zip(orders, edges, strict=False)]
-    scaled = run(lambda rows: torch.from_numpy(sides[short].scaled(rows, np.float32, _LEVELS)), blocks[short])
+    scaled = list(run(lambda rows: torch.from_numpy(sides[short].scaled(rows, np.float32, _LEVELS)), blocks[short]))
 
     def sweep(job: tuple[slice, int]) -> None:
         row_blocks, column_block = job
@@ -51,7 +52,7 @@ def counted_standings(directions: list[Direction], queries: list[np.ndarray], ru
                 items = blocks[1 - side][block_of[1 - side]]
                 counters[side].add(*tile, block_of[side], items, by_row=side == short)
 
-    run(sweep, [(rows, column) for rows in spans(len(scaled), _TILES_PER_JOB) for column in range(len(blocks[long]))])
+    list(run(sweep, product(spans(len(scaled), _TILES_PER_JOB), range(len(blocks[long])))))
     return [counter.standings() for counter in counters]
 
 
@@ -78,7 +79,7 @@ class _Block:
     def __init__(self, direction: Direction, queries: np.ndarray, score_pairs: PairScores) -> None:
         self.targets = targets = Targets.of(direction, queries, lambda rows, items: score_pairs(queries[rows], items))
         # float32's error in a sum of D terms grows with D, and with the size that the sum reaches.
-        error = (direction.queries.features.shape[1] + 64) * 2**-25
+        error = (max(direction.queries.features.shape[1], 48) + 16) * 2**-25
         margins = error * (direction.queries.lengths[queries, None] / 8 + abs(targets.scores)) + 1e-35
         self.low, self.high = _LEVELS * (targets.scores - margins), _LEVELS * (targets.scores + margins)
         levels = np.nan_to_num([np.trunc(self.low) - 1, self.high], nan=2**15 - 1)

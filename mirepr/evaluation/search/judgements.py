@@ -59,7 +59,7 @@ def rows_named(wanted: list[str], names: list[str], role: str) -> np.ndarray:
 
 def _from_mapping(qrels: Mapping[Any, Any]) -> Judgements:
     try:
-        judged = [each if isinstance(each, dict | Mapping) else _all_relevant(each) for each in qrels.values()]
+        judged = [each if hasattr(each, "values") else _all_relevant(each) for each in qrels.values()]
         grades = np.array(list(chain.from_iterable(each.values() for each in judged)), float)
     except (TypeError, ValueError):
         raise ValueError('each query in qrels needs a dict of items and grades, as in {"q1": {"d7": 2}}') from None

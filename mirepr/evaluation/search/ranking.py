@@ -31,10 +31,11 @@ def exact_standings(directions: list[Direction], device: torch.device, run: Map)
     fits_at_once = len(forward.queries) * len(forward.gallery) <= sorting.SCORES_AT_ONCE
     if fits_at_once and any(flags.mean() < 0.5 for flags in is_few):
         scores = sorting.score_rows(forward, np.arange(len(forward.queries)), run)
+        # The backward direction goes first, so that its metrics are worked out while the forward one is sorted.
         return [
             sorting.standings_among(direction, rows, matrix if len(rows) == len(matrix) else matrix[rows], run)
-            for direction, rows, matrix in zip(directions, scored, (scores, scores.T), strict=False)
-        ]
+            for direction, rows, matrix in reversed(list(zip(directions, scored, (scores, scores.T), strict=False)))
+        ][::-1]
 
     few = [rows[flags] for rows, flags in zip(scored, is_few, strict=True)]
     counted = counted_standings(directions, few, run)
@@ -46,6 +47,8 @@ def exact_standings(directions: list[Direction], device: torch.device, run: Map)
 
 def _has_full_float32() -> bool:
     """`torch.set_float32_matmul_precision` lets some CPUs multiply in fewer bits, and counting needs them all."""
+    if torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):  # type: ignore[attr-defined]
+        return True
     odd = torch.full((128, 256), 1 + 2**-15, dtype=torch.float32, device="cpu")
     return inner_products(odd, torch.ones_like(odd))[0, 0].item() > 256
 

@@ -110,7 +110,7 @@ def retrieval(
             metrics = RankMetrics(direction.relevance, direction.sizes, ks, matching)
             return summarised(blocks, metrics, relevant.names[side], confidence, index_recall=index_recall)
 
-        result, *reverse = map(summarise, range(len(directions)))
+        *reverse, result = map(summarise, reversed(range(len(directions))))
     return replace(result, reverse=reverse[0]) if reverse else result
 
 

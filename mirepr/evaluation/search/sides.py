@@ -28,7 +28,7 @@ class Side:
             return np.einsum("ij,ij->i", features[rows], features[rows], dtype=np.float64)
 
         jobs = spans(len(features), max(1, _NUMBERS_PER_JOB // features.shape[1]))
-        lengths = np.sqrt(np.concatenate(run(measure, jobs)))
+        lengths = np.sqrt(np.concatenate(list(run(measure, jobs))))
         # A power of two keeps the inner products of whole numbers exact.
         divisors = lengths if cosine else np.full_like(lengths, 2.0 ** np.frexp(lengths.max())[1])
         scales = 1 / np.where(divisors > 0, divisors, 1)

@@ -25,7 +25,7 @@ def score_rows(direction: Direction, queries: np.ndarray, run: Map) -> np.ndarra
         right = torch.from_numpy(gallery.scaled(items, np.float64))
         torch.mm(left, right.T, out=torch.from_numpy(scores[:, items]))
 
-    run(multiply, spans(len(gallery), max(256, _NUMBERS_PER_JOB // left.shape[1])))
+    list(run(multiply, spans(len(gallery), max(256, _NUMBERS_PER_JOB // left.shape[1]))))
     return scores
 
 
@@ -34,7 +34,7 @@ def sorted_standings(direction: Direction, queries: np.ndarray, run: Map) -> Ite
         yield from standings_among(direction, queries[span], score_rows(direction, queries[span], run), run)
 
 
-def standings_among(direction: Direction, queries: np.ndarray, scores: np.ndarray, run: Map) -> list[Standings]:
+def standings_among(direction: Direction, queries: np.ndarray, scores: np.ndarray, run: Map) -> Iterator[Standings]:
     """From a row of `scores` for each of `queries`."""
 
     def rank(span: slice) -> Standings:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+# Like `map`. The jobs may start at once, and are done only when the results have been read.
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 _MOST_THREADS = 32
 _MULTIPLIES_PER_THREAD = 2**26
@@ -21,10 +22,13 @@ def thread_map(multiplies: int) -> Iterator[Map]:
     threads = min(torch.get_num_threads(), _MOST_THREADS, multiplies // _MULTIPLIES_PER_THREAD)
     with torch.autocast("cpu", enabled=False):
         if threads < 2:
-            yield lambda function, jobs: list(map(function, jobs))
+            yield map
             return
-        with ThreadPoolExecutor(threads, initializer=_keep_to_one_core, initargs=(_openmp(),)) as pool:
-            yield lambda function, jobs: list(pool.map(function, jobs))
+        pool = ThreadPoolExecutor(threads, initializer=_keep_to_one_core, initargs=(_openmp(),))
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for every job
 
 
 def spans(count: int, size: int) -> list[slice]:
