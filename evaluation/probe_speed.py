@@ -1,6 +1,6 @@
 """The probes beside lightly's and scikit-learn's, embedding beside the model alone, and the whole of a run's scoring.
 
-    python evaluation/probe_speed.py --data cifar10 --photos flowers/
+python evaluation/probe_speed.py --data cifar10 --photos flowers/
 """
 
 import argparse
@@ -71,7 +71,7 @@ def embedding_row(encoder, pixels, batch_size):
             encoder.backbone(batch)
 
     task = f"`embed`, {encoder.name}, {len(pixels):,} images of {encoder.image_size} px in memory"
-    return row(task, "the model alone", lambda: mirepr.embed(encoder, pixels, whiten=False), alone, 3)
+    return row(task, "the model alone", lambda: mirepr.embed(encoder, pixels, whiten=False), alone, 2)
 
 
 def photo_row(encoder, photos):
@@ -80,7 +80,7 @@ def photo_row(encoder, photos):
     @torch.no_grad()
     def with_timm():
         pictures = [transform(picture) for picture in photos.pictures(workers=0)]
-        for batch in torch.stack(pictures).split(16):
+        for batch in torch.stack(pictures).split(8):
             encoder.backbone(batch)
 
     task = f"`embed`, {encoder.name}, {len(photos):,} JPEG files"
@@ -93,7 +93,7 @@ def main():
     parser.add_argument("--photos", required=True, help="a folder or zip of photos")
     parser.add_argument("--encoder", default="quicknet", help="a run's folder, or a model with random weights")
     args = parser.parse_args()
-    data, photos = load_images(args.data), load_images(args.photos).train.select(np.arange(96))
+    data, photos = load_images(args.data), load_images(args.photos).train.select(np.arange(128))
     encoder = find_encoder(args.encoder, pretrained=False, image_size=data.image_size, device="cpu")
 
     start = time.perf_counter()
@@ -107,7 +107,7 @@ def main():
     small = [np.ascontiguousarray(x[:: len(train_x) // 2000]) for x in (train_x, train_y, test_x, test_y)]
     narrow = [np.ascontiguousarray(x[:, :256]) if x.ndim == 2 else x for x in small]
     resnet = find_encoder("resnet18.a1_in1k", device="cpu")
-    squares = (next(photos.batches(224, 64)) * 255).byte()
+    squares = (next(photos.batches(224, len(photos))) * 255).byte()
     with silenced():
         rows = [
             knn_row(*narrow, rounds=5),
@@ -115,7 +115,7 @@ def main():
             knn_row(train_x, train_y, test_x[::5].copy(), test_y[::5], rounds=1),
             linear_row(*narrow),
             embedding_row(encoder, data.test.images[:1024], 128),
-            embedding_row(resnet, squares, 16),
+            embedding_row(resnet, squares, 8),
             photo_row(resnet, photos),
         ]
     print(f"Seconds. {describe_hardware(torch.device('cpu'))}\n")

@@ -29,7 +29,7 @@ def embed_images(
     device, size = encoder.mean.device, encoder.image_size
     dtype = PRECISIONS[choose_precision(precision, device)]
     if batch_size is None:
-        batch_size = max(16, _PIXELS_PER_BATCH * (1 if device.type == "cpu" else 16) // size**2)
+        batch_size = max(8, _PIXELS_PER_BATCH * (1 if device.type == "cpu" else 16) // size**2)
     features, done = torch.empty(len(images), encoder.num_features, dtype=torch.float32, device="cpu"), 0
     with evaluating(encoder), progress_bar(len(images), "embedding", "images") as bar:
         for pixels in _batches(encoder, images, batch_size, workers):

@@ -37,7 +37,6 @@ class Encoder(nn.Module):
         normalize: Whether float images are pixels from 0 to 1, which the encoder normalises. If not,
             they are passed on as they are. uint8 images are always pixels.
         pixel_scale: The raw values that were black and white in the training images, or None for 0 and 255.
-        crop: How pictures are fitted to the input, in timm's terms, or None for their central square.
     """
 
     mean: Tensor
@@ -53,7 +52,6 @@ class Encoder(nn.Module):
         self.image_size: int = recipe["image_size"] or self._config["input_size"][-1]
         self.normalize: bool = recipe["normalize"]
         self.pixel_scale: Sequence[float] | None = recipe.get("pixel_scale")
-        self.crop: dict[str, Any] | None = recipe.get("crop")
         weight = next((x for x in backbone.parameters() if x.is_floating_point()), torch.empty(0))
         for name in ("mean", "std"):
             values = torch.tensor(self._config[name], dtype=torch.float32)
@@ -74,6 +72,11 @@ class Encoder(nn.Module):
     @property
     def takes_any_size(self) -> bool:
         return not self._config.get("fixed_input_size")
+
+    @property
+    def crop(self) -> dict[str, Any] | None:
+        """How pictures are fitted to the input, in timm's terms, or None for their exact central square."""
+        return self.recipe.get("crop")
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -239,6 +242,7 @@ def _around_module(module: nn.Module, recipe: dict[str, Any]) -> Encoder:
 
 def _from_weights(path: Path, recipe: dict[str, Any], small_stem: bool | None) -> Encoder:
     path = find_file(path, "encoder") if path.is_dir() else path
+    recipe["pretrained"] = False  # a small stem is then the usual one, as in checkpoints that were trained on CIFAR
     if is_ours := holds_model(path, "encoder"):
         saved = read_recipe(path, "encoder")
         # The stem and the options that the weights were trained with are part of them.

@@ -64,26 +64,31 @@ def trainable_encoder(
     options: dict[str, Any] | None = None,
 ) -> Encoder:
     """An encoder of pixels from 0 to 1, in train mode and with no whitening. A module is used, and not copied."""
-    if not isinstance(model, Encoder) and not is_saved_encoder(model):
+    if isinstance(model, Encoder) or is_saved_encoder(model):
+        if options or isinstance(pretrained, str | os.PathLike):
+            raise ValueError("an encoder that is built already takes no encoder options, and no other weights")
+        earlier = model if isinstance(model, Encoder) else _load(model)
+        if (earlier.image_size, earlier.in_channels) != (image_size, in_channels):
+            taken = f"{earlier.in_channels}-channel images of {earlier.image_size} px"
+            raise ValueError(f"the encoder to start from takes {taken}, got {in_channels} channels and {image_size} px")
+        encoder = _continued(earlier, pixel_scale, projection_dim)
+    else:
         assert not isinstance(model, os.PathLike)
-        common = {"image_size": image_size, "in_channels": in_channels, "pixel_scale": pixel_scale}
-        arguments: dict[str, Any] = {**common, "pretrained": pretrained, "projection_dim": projection_dim}
-        return create_encoder(model, normalize=True, **arguments, **(options or {})).train()
+        images = {"image_size": image_size, "in_channels": in_channels, "pixel_scale": pixel_scale}
+        arguments: dict[str, Any] = {**images, "pretrained": pretrained, "projection_dim": projection_dim}
+        encoder = create_encoder(model, normalize=True, **arguments, **(options or {}))
+    encoder.recipe["crop"] = encoder.timm_crop  # so that it sees the same pixels once it is exported
+    return encoder.train()
 
-    if options or isinstance(pretrained, str | os.PathLike):
-        raise ValueError("an encoder that is built already takes no encoder options, and no other weights")
-    earlier = model if isinstance(model, nn.Module) else _load(model)
-    assert isinstance(earlier, Encoder)
-    if (earlier.image_size, earlier.in_channels) != (image_size, in_channels):
-        taken = f"{earlier.in_channels}-channel images of {earlier.image_size} px"
-        raise ValueError(f"the encoder to start from takes {taken}, got {in_channels} channels and {image_size} px")
+
+def _continued(earlier: Encoder, pixel_scale: Sequence[float] | None, projection_dim: int | None) -> Encoder:
     changes = {"normalize": True, "projection_dim": projection_dim, "whitened": False, "is_continued": True}
     encoder = Encoder(earlier.backbone, {**earlier.recipe, **changes, "pixel_scale": pixel_scale and list(pixel_scale)})
     encoder.mean, encoder.std = earlier.mean, earlier.std
     if projection_dim == earlier.recipe["projection_dim"]:
         encoder.head = earlier.head
     earlier.set_whitening(None)  # it would not suit the backbone once that has moved
-    return encoder.train()
+    return encoder
 
 
 def find_encoder(

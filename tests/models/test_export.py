@@ -10,7 +10,7 @@ from shell import mirepr as command
 from shell import results
 from torch import nn
 
-from mirepr import create_encoder, embed, export
+from mirepr import create_encoder, embed, export, train
 from mirepr.models.whitening import Whitening
 
 NARROW = {"layers": (1, 1, 1, 1), "channels": (64, 8, 12, 16)}
@@ -81,6 +81,12 @@ def test_a_model_that_timm_has_keeps_its_name_and_its_cropping(photo_folder, tmp
     assert json.loads((tmp_path / "config.json").read_text())["architecture"] == "test_resnet"
     files = sorted(photo_folder.rglob("*.jpg"))[:3]
     assert_same_features(through_timm(tmp_path, map(Image.open, files)), embed(encoder, files))
+
+
+def test_a_default_run_gives_the_same_features_of_photos_in_timm(photo_folder, tmp_path):
+    run = train(photo_folder, out=tmp_path, steps=1, probes=False)
+    files = sorted(photo_folder.rglob("*.jpg"))[:8]
+    assert_same_features(through_timm(export(run), map(Image.open, files)), embed(run, files))
 
 
 @pytest.mark.parametrize(
