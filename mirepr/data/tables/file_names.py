@@ -1,13 +1,12 @@
 """Matching the names of files, which two tables may give from different folders."""
 
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-Parts = tuple[str, ...]
 _NO_MATCH = -1
 
 
@@ -22,10 +21,10 @@ def match_file_names(names: Iterable[Any], known: Iterable[Any]) -> np.ndarray:
     names, known = [str(name) for name in names], [str(name) for name in known]
     exact = {name: place for place, name in enumerate(known)}
     found = {name: exact[name] for name in names if name in exact}
-    for split in (_parts, _parts_without_suffix):
-        if waiting := {name: split(name) for name in names if name not in found}:
+    for spell in (_plain, _without_suffix):
+        if waiting := {name: spell(name) for name in names if name not in found}:
             taken = set(found.values())
-            matches = _match_tails(waiting, [split(name) for name in known], may_move=not found)
+            matches = _match_tails(waiting, [spell(name) for name in known], may_move=not found)
             found |= {name: place for name, place in matches.items() if place not in taken}
     return np.array([found.get(name, _NO_MATCH) for name in names], dtype=np.int64)
 
@@ -35,40 +34,48 @@ def looks_like_file(name: str) -> bool:
     return bool(stem) and 2 <= len(suffix) <= 4 and suffix.isalnum() and suffix[0].isalpha()
 
 
-def _match_tails(names: dict[str, Parts], known: list[Parts], may_move: bool) -> dict[str, int]:
-    """Each name goes to the one file that shares most of its end."""
-    by_tail: dict[Parts, list[int]] = defaultdict(list)
-    for place, parts in enumerate(known):
-        for start in range(len(parts)):
-            by_tail[parts[start:]].append(place)
+def _match_tails(names: dict[str, str], known: list[str], may_move: bool) -> dict[str, int]:
+    """Each name goes to the one file that shares most of its end, unless another name shares more with that file."""
+    by_path = _places((path, place) for place, path in enumerate(known))
+    by_tail = _places((tail, place) for place, path in enumerate(known) for tail in _tails(path)) | by_path
+    tails = {path: next((tail for tail in _tails(path) if tail in by_tail), "") for path in names.values()}
+    places = {path: by_tail[tail] for path, tail in tails.items() if by_tail.get(tail, _NO_MATCH) != _NO_MATCH}
 
-    claims: dict[int, list[tuple[int, str]]] = defaultdict(list)
-    roots = {}
-    for name, parts in names.items():
-        tail = next((parts[start:] for start in range(len(parts)) if parts[start:] in by_tail), ())
-        places = by_tail.get(tail, [])
-        places = [place for place in places if known[place] == tail] or places if len(places) < 100 else []
-        if len(places) == 1:
-            claims[places[0]].append((len(tail), name))
-            if len(tail) < min(len(parts), len(known[places[0]])):
-                roots[name] = (parts[: -len(tail)], known[places[0]][: -len(tail)])
+    longest: dict[int, int] = {}
+    for path, place in places.items():
+        longest[place] = max(longest.get(place, 0), len(tails[path]))
+    places = {path: place for path, place in places.items() if len(tails[path]) == longest[place]}
+    claims = Counter(places.values())
+    places = {path: place for path, place in places.items() if claims[place] == 1}
 
-    matches: dict[str, int] = {}
-    for place, claimants in claims.items():
-        longest = max(length for length, _ in claimants)
-        best = [name for length, name in claimants if length == longest]
-        if len({names[name] for name in best}) == 1:
-            matches |= dict.fromkeys(best, place)
+    def roots(path: str) -> tuple[str, str]:
+        return path.removesuffix(tails[path]), known[places[path]].removesuffix(tails[path])
+
     # Different folders are two names for one place only if every match goes from the one to the other.
-    is_one_move = may_move and len({roots.get(name) for name in matches}) == 1
-    return {name: place for name, place in matches.items() if is_one_move or name not in roots}
+    if not (may_move and len(set(map(roots, places))) == 1):
+        places = {path: place for path, place in places.items() if not all(roots(path))}
+    return {name: places[path] for name, path in names.items() if path in places}
 
 
-def _parts(name: str) -> Parts:
+def _places(paths: Iterable[tuple[str, int]]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for path, place in paths:
+        places[path] = _NO_MATCH if path in places else place
+    return places
+
+
+def _tails(path: str) -> Iterator[str]:
+    """The path, and then the same without each folder in turn."""
+    while path:
+        yield path
+        path = path.partition("/")[2]
+
+
+def _plain(name: str) -> str:
     path = unicodedata.normalize("NFC", name).strip().casefold().replace("\\", "/")
-    return tuple(part for part in path.split("/") if part not in ("", "."))
+    return "/".join(part for part in path.split("/") if part not in ("", "."))
 
 
-def _parts_without_suffix(name: str) -> Parts:
-    parts = _parts(name)
-    return (*parts[:-1], parts[-1].rpartition(".")[0]) if parts and looks_like_file(parts[-1]) else parts
+def _without_suffix(name: str) -> str:
+    path = _plain(name)
+    return path.rpartition(".")[0] if looks_like_file(path) else path
