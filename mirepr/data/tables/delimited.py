@@ -2,7 +2,9 @@
 
 import csv
 import io
+import mmap
 import os
+import re
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
@@ -86,10 +88,19 @@ def _parse_file(file: Any, top: str, layout: Layout, as_text: set[int]) -> pd.Da
     """None if anything is irregular. The blocks then find what it is."""
     if layout.quoting(top) == csv.QUOTE_NONE:
         return None
+    # Ids mostly come first, and pandas parses whole numbers far faster than it keeps them as text.
+    is_counted = (
+        layout.span.start == 0
+        and 0 in as_text - layout.words
+        and not layout.is_inexact[0]
+        and not _starts_inexactly(file)
+    )
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = _parse_regular(file, layout, as_text, skiprows=layout.skipped)
+            frame = _parse_regular(file, layout, as_text - {0} if is_counted else as_text, skiprows=layout.skipped)
     except UnicodeError:
+        return None
+    if frame is not None and is_counted and frame[0].dtype != np.int64:
         return None
     if frame is None or _may_be_out_of_line(frame, layout.span):
         return None
@@ -98,6 +109,12 @@ def _parse_file(file: Any, top: str, layout: Layout, as_text: set[int]) -> pd.Da
         infer_dtype(cells) == "string" and not cells.str.contains("\n", regex=False).any() for cells in texts
     )
     return frame if is_regular else None
+
+
+def _starts_inexactly(file: Path) -> bool:
+    """Whether any line starts with a whole number that has more to it than its value, as 007 and +7 have."""
+    with file.open("rb") as stored, mmap.mmap(stored.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return re.search(rb'\n[ "]*(\+|-0|0\d)', content) is not None
 
 
 def _bytes_above_data(top: str, layout: Layout) -> int:

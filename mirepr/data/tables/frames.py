@@ -208,7 +208,7 @@ def _settled_column(sheet: Sheet, column: int, is_text: bool) -> Any:
             pass
         else:
             return values.astype(np.int64) if np.isfinite(values).all() and not (values % 1).any() else values
-    if is_text and not sheet.is_typed:
+    if is_text and not sheet.is_typed and cells.dtype.kind == "O":
         return cells.str.strip()
     keys = sheet.keys(column).to_numpy(object)
     return np.where(keys == "", np.nan, keys)

@@ -49,10 +49,10 @@ def table_of(sheets: Iterator[Sheet], choices: Choices, *, is_frame: bool = Fals
         sheet = _with_columns_of(first, sheet)
         features = _appended(features, _features(sheet, columns, lengths, choices.categories))
         for column, parts in cells.items():
-            is_counter = sheet.frame[column].dtype.kind == "i" and column not in roles.values()
-            parts.append(sheet.frame[column].copy() if is_counter else sheet.keys(column))
-        if "ids" in roles and (gaps := np.flatnonzero(cells[roles["ids"]][-1] == "")).size:
-            raise sheet.error(gaps[0], roles["ids"], "is empty")
+            is_whole = sheet.frame[column].dtype == np.int64 and column != roles.get("labels")
+            parts.append(sheet.frame[column].copy() if is_whole else sheet.keys(column))
+            if column == roles.get("ids") and not is_whole and (gaps := np.flatnonzero(parts[-1] == "")).size:
+                raise sheet.error(gaps[0], column, "is empty")
     assert features is not None
     if not first.is_typed:
         _refuse_totals(sheet, features)
@@ -75,7 +75,11 @@ def table_of(sheets: Iterator[Sheet], choices: Choices, *, is_frame: bool = Fals
 
 
 def _as_array(parts: list[pd.Series]) -> np.ndarray:
-    """Each part is let go once it is copied."""
+    """As text. Each part is let go once it is copied."""
+    if all(part.dtype == np.int64 for part in parts):
+        numbers = np.concatenate(parts)
+        return numbers.astype(f"U{max(len(str(end)) for end in (numbers.min(), numbers.max()))}")
+    parts[:] = [part.astype(str) for part in parts]
     sizes = [(lengths.max(), lengths.sum(), len(lengths)) for lengths in (part.str.len() for part in parts)]
     longest, characters, rows = zip(*sizes, strict=True)
     array, end = np.empty(sum(rows), text_type(max(longest), sum(characters), sum(rows))), sum(rows)

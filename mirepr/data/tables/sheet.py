@@ -74,7 +74,7 @@ class Sheet:
         types = set(part.dtypes)
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
             values = part.to_numpy(np.result_type(*types))
-            if allow_missing or values.dtype.kind != "f" or np.isfinite(values).all():
+            if allow_missing or values.dtype.kind != "f" or (np.isfinite(values.min()) and np.isfinite(values.max())):
                 return values
         return np.stack([self.numbers(column, allow_missing=allow_missing) for column in columns]).T
 

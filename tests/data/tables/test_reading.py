@@ -159,9 +159,9 @@ def test_text_has_limits_even_when_it_is_compressed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_wide_file_of_long_cells(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 2**19)
-    values = np.random.default_rng(0).normal(size=(12, 3000))
-    header = ",".join(f"{'a long name ' * 8}{column}" for column in range(3000))
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2**19 - 2**16)
+    values = np.random.default_rng(0).normal(size=(12, 1000))
+    header = ",".join(f"{'a long name ' * 24}{column}" for column in range(1000))
     np.savetxt(tmp_path / "a.csv", values, delimiter=",", header=header, encoding=encoding)
     assert np.allclose(read_table(tmp_path / "a.csv").features, values, rtol=1e-14, atol=0)
 
@@ -212,6 +212,12 @@ def test_keys_are_exact(read):
     ids = ["1", "1,000", "007", "7", "1.10", "1.1", str(2**63 + 1), str(2**63), "NA", "None"]
     rows = "".join(f'"{id}",{row}.5\n' for row, id in enumerate(ids))
     assert read("id,x\n" + rows).ids.tolist() == read("code,x\n" + rows, id="code").ids.tolist() == ids
+
+
+@pytest.mark.parametrize("last", ["-12", "007", "+7", "1e3", "1.50", str(2**63)])
+def test_a_key_far_below_plain_numbers_is_exact(read, last):
+    ids = [*map(str, range(250)), last]
+    assert read("id,x\n" + "".join(f"{id},0.5\n" for id in ids)).ids.tolist() == ids
 
 
 def test_a_bar_in_the_last_column_is_text(read):
