@@ -24,6 +24,8 @@ from mirepr.data.tables.sheet import Sheet
 _MOST_THREADS = 4
 _LEAST_SAMPLED_LINES = 8
 _MOST_BYTES_AT_ONCE, _LEAST_BYTES_PER_CELL = 2**29, 9
+# Before version 3.1, pandas may get the last digit wrong unless it is asked not to.
+_EXACT_FLOATS = {} if tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1) else {"float_precision": "round_trip"}
 
 # From the names of the columns, the places of those whose cells must stay as they are written.
 TextColumns = Callable[[list[str]], Collection[int]]
@@ -194,6 +196,7 @@ def _read_csv(source: Any, layout: Layout, as_text: set[int], **options: Any) ->
         na_values=[""],
         keep_default_na=False,
         skip_blank_lines=False,
+        **_EXACT_FLOATS,
         **options,
     )
 
