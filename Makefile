@@ -16,7 +16,7 @@ test: .venv/installed-dev
 # The CUDA tests, then the tables for docs/speed.md. Without a GPU, `make gpu DEVICE=cpu SIZE=--tiny` checks the scripts.
 gpu: .venv/installed-dev
 	$(BIN)/python -c "from mirepr.hardware import choose_device; choose_device('$(DEVICE)')"
-	$(BIN)/pytest -q -k "$(DEVICE) or on_a_gpu" tests/losses tests/adapters tests/regularizers
+	$(BIN)/pytest -q -k "cuda or on_a_gpu" tests
 	$(BIN)/python evaluation/loss_speed.py --device $(DEVICE) $(SIZE) --tables lightly autocast options hosts
 	$(BIN)/python evaluation/loss_memory.py --device $(DEVICE) $(SIZE)
 	$(BIN)/python evaluation/loss_text.py --device $(DEVICE) $(SIZE) --mini-batch-size 256

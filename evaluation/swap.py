@@ -18,10 +18,10 @@ from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
 from reporting import describe_hardware, print_markdown
 
-from mirepr import create_encoder, create_loss
+from mirepr import create_encoder, create_loss, embed
 from mirepr.cli.summaries import mean_and_sd
 from mirepr.data import BatchAugment, load_images
-from mirepr.evaluation import embed, knn_probe
+from mirepr.evaluation import knn_probe
 from mirepr.hardware import choose_device, choose_precision
 
 BATCH_SIZE = 256
@@ -105,9 +105,7 @@ def main():
         )
         return f"{mean_and_sd(accuracies)} in {min(seconds):.0f} s"
 
-    print(
-        f"kNN accuracy on the {args.split} split: {args.encoder}, {args.epochs} epochs, {args.seeds} seeds, and the quickest's time"
-    )
+    print(f"kNN accuracy on the {args.split} split: {args.encoder}, {args.epochs} epochs, {args.seeds} seeds")
     print(describe_hardware(choose_device(args.device)))
     print_markdown(
         ["loss", *args.optimizers], [[spec, *(cell(spec, x) for x in args.optimizers)] for spec in args.losses]

@@ -1,6 +1,8 @@
-"""Run under torchrun by test_distributed.py. The argument is how many rows each rank holds."""
+"""Run by test_distributed.py. Each argument is a group of ranks, as the numbers of rows that they hold."""
 
 import copy
+import os
+import socket
 import sys
 from pathlib import Path
 from unittest import mock
@@ -127,8 +129,7 @@ def check_each_rank_scores_its_own_rows(views, own):
     assert scored == (own.stop - own.start) * views.shape[1]
 
 
-def main():
-    sizes = [int(size) for size in sys.argv[1].split(",")]
+def check_everything(sizes):
     rank = dist.get_rank()
     torch.manual_seed(0)
     views, keys = torch.randn(3, sum(sizes), 5, dtype=torch.float64), torch.arange(sum(sizes)) % 3
@@ -143,9 +144,32 @@ def main():
     dist.barrier()
 
 
-if __name__ == "__main__":
+def run_rank(rank, sizes, port):
+    variables = {
+        "RANK": rank,
+        "LOCAL_RANK": rank,
+        "WORLD_SIZE": len(sizes),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": port,
+    }
+    os.environ.update({name: str(value) for name, value in variables.items()})  # as torchrun sets them
     with joined_ranks("cpu"):
-        main()
+        check_everything(sizes)
     # A gloo thread that outlives its group can abort the process as Python exits.
     assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
-    print("all cases agree")
+    print("all cases agree", flush=True)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+if __name__ == "__main__":
+    # Forked ranks share this process's imports, the compiler's too, which take longer than the checks.
+    torch.set_num_threads(1)
+    torch.compile(make_loss("pcc", tile_size=1), backend="eager")(*torch.ones(2, 2, 1))
+    for group in sys.argv[1:]:
+        sizes = [int(size) for size in group.split(",")]
+        method = "fork" if sys.platform == "linux" and not torch.cuda.is_available() else "spawn"
+        torch.multiprocessing.start_processes(run_rank, (sizes, free_port()), len(sizes), start_method=method)

@@ -33,17 +33,6 @@ class PairLoss(Findable):
 
     Args:
         objective: What to minimise: an instance of a class in `mirepr.objectives`, or of your own.
-        temperature: T in the default critic, cos(x, y) / T. None takes the loss's own default.
-        memory_bank_size: Rows to keep, or (rows, width). As in MoCo, the first view is scored against
-            the second views of earlier batches, or against its own batch while the bank is empty.
-            One labelled view is scored against the bank and itself, as in cross-batch memory.
-        gather_distributed: Whether the batch is that of all ranks together.
-        negatives: "all" takes them from every view, as SimCLR does. "cross" takes them from the other
-            views, as CLIP does. The default is "all", unless the critic treats x and y differently.
-        critic: Scores pairs in place of the cosine. Its parameters are this module's.
-        weighting: With labels, whether each "anchor" or each positive "pair" weighs alike.
-        tile_size: Rows and columns scored at a time. It changes speed and memory, never the result.
-        full_precision: Whether to multiply in float32 under autocast too. Sums are always in float32.
 
     >>> from mirepr.objectives import NWJ
     >>> PairLoss(NWJ(), temperature=1.0)(torch.eye(3), torch.eye(3))
@@ -65,6 +54,21 @@ class PairLoss(Findable):
         tile_size: int | None = None,
         full_precision: bool = False,
     ) -> None:
+        """These arguments are the same for every loss. Its class explains any others.
+
+        Args:
+            temperature: T in the default critic, cos(x, y) / T. None takes the loss's own default.
+            memory_bank_size: Rows to keep, or (rows, width). As in MoCo, the first view is scored against
+                the second views of earlier batches, or against its own batch while the bank is empty.
+                One labelled view is scored against the bank and itself, as in cross-batch memory.
+            gather_distributed: Whether the batch is that of all ranks together.
+            negatives: "all" takes them from every view, as SimCLR does. "cross" takes them from the other
+                views, as CLIP does. The default is "all", unless the critic treats x and y differently.
+            critic: Scores pairs in place of the cosine. Its parameters are this module's.
+            weighting: With labels, whether each "anchor" or each positive "pair" weighs alike.
+            tile_size: Rows and columns scored at a time. It changes speed and memory, never the result.
+            full_precision: Whether to multiply in float32 under autocast too. Sums are always in float32.
+        """
         super().__init__()
         if not isinstance(objective, Objective):
             raise TypeError(

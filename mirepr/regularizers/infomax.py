@@ -17,6 +17,14 @@ class Constraint(nn.Module):
 
     That rises at each training step while the penalty is over the budget, and falls while it is under. It
     is a buffer that updates itself, so the optimiser need not know of it.
+
+    Args:
+        weight: The weight, or with a budget where it starts.
+        budget: The value that the penalty should settle at.
+        rate: The most that the weight's logarithm moves in a step.
+
+    >>> Constraint(2.0, budget=1.0)(torch.tensor(3.0))
+    tensor(6.)
     """
 
     weight: Tensor
@@ -39,7 +47,11 @@ class Constraint(nn.Module):
 class InfoMaxTCLoss(nn.Module):
     """−I(X;Y) + tc_weight · TC(Y) + smoothness_weight · E KL(p(y | x) ‖ p(y | x′)), with no decoder.
 
+    It is the objective of Poole et al. (2019), section 4.2.
+
     Args:
+        tc_weight: The weight of the total correlation.
+        smoothness_weight: The weight of the divergence.
         tc_budget: δ. If given, `tc_weight` is only where a learned multiplier starts.
         smoothness_budget: γ, likewise.
         perturbation: Makes x′ from a batch x. The default is `AffineWarp()`, for images. `PixelNoise` takes

@@ -13,16 +13,17 @@ _SMALLEST_STD = 1e-3
 
 
 class _Predictor(nn.Module):
-    """An MLP for q(target | z). Its parameters must go to the optimiser.
-
-    Args:
-        features: The width of z.
-        classes: For a discrete target: whole numbers from 0 to this less 1.
-        dims: For a continuous one, which q takes to be Gaussian with a diagonal covariance.
-        hidden: The width of the two hidden layers.
-    """
+    """An MLP for q(target | z)."""
 
     def __init__(self, features: int, *, classes: int | None = None, dims: int | None = None, hidden: int = 128):
+        """The network's parameters must go to the optimiser.
+
+        Args:
+            features: The width of z.
+            classes: For a discrete target: whole numbers from 0 to this less 1.
+            dims: For a continuous one, which q takes to be Gaussian with a diagonal covariance.
+            hidden: The width of the two hidden layers.
+        """
         super().__init__()
         if (classes is None) == (dims is None):
             raise ValueError("give classes= for a discrete target, or dims= for a continuous one")
@@ -56,7 +57,7 @@ class _Predictor(nn.Module):
 class BarberAgakovLoss(_Predictor):
     """−E log q(code | z). H(code) less this is a lower bound on I(z; code), so minimising it raises that.
 
-    In InfoGAN, z is the generator's output or the discriminator's features of it.
+    The bound is Barber and Agakov's (2003). In InfoGAN, z is the generator's output, or features of that.
 
     >>> loss = BarberAgakovLoss(16, classes=10)
     >>> loss(torch.randn(8, 16), torch.arange(8)).backward()
@@ -70,6 +71,8 @@ class AdversarialLoss(_Predictor):
     """−E log q(nuisance | z) behind a reversed gradient: q learns to predict, and z to defeat it.
 
     This lowers a lower bound on the information, which need not lower the information (Ganin et al. 2016).
+
+    >>> AdversarialLoss(16, classes=2)(torch.randn(8, 16), torch.arange(8) % 2, strength=0.5).backward()
     """
 
     def forward(self, z: Tensor, nuisance: Tensor, strength: float = 1.0) -> Tensor:
@@ -80,6 +83,8 @@ class CLUBLoss(_Predictor):
     """E_P log q − E_Q log q, which is above I(z; nuisance) where q is accurate (Cheng et al. 2020).
 
     One backward pass does both jobs: z gets the gradient of the bound, and q that of its own likelihood.
+
+    >>> CLUBLoss(16, dims=1)(torch.randn(8, 16), torch.randn(8)).backward()
     """
 
     def forward(self, z: Tensor, nuisance: Tensor) -> Tensor:
@@ -101,5 +106,10 @@ class CLUBLoss(_Predictor):
 
 
 def reverse_gradient(x: Tensor, strength: float = 1.0) -> Tensor:
-    """x itself, whose gradient is multiplied by −strength on its way back."""
+    """x itself, whose gradient is multiplied by −strength on its way back.
+
+    >>> x = torch.ones(1, requires_grad=True)
+    >>> torch.autograd.grad(reverse_gradient(x, 2.0), x)
+    (tensor([-2.]),)
+    """
     return x.detach() - strength * (x - x.detach())

@@ -9,7 +9,11 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class PixelNoise:
-    """Gaussian noise, as in the paper. It takes data of any shape."""
+    """Adds Gaussian noise whose standard deviation is `std`, as Poole et al. (2019) do. It takes data of any shape.
+
+    >>> PixelNoise(0.2)(torch.zeros(8, 5)).shape
+    torch.Size([8, 5])
+    """
 
     std: float = 0.1
 
@@ -29,6 +33,9 @@ class AffineWarp:
         rotation: In radians.
         stretch: Of each entry of the linear map.
         noise: On pixels from 0 to 1.
+
+    >>> AffineWarp(rotation=0.1)(torch.rand(8, 1, 16, 16)).shape
+    torch.Size([8, 1, 16, 16])
     """
 
     shift: float = 0.06

@@ -21,13 +21,32 @@ from mirepr.pairs.rows import Rows
 
 
 def batch_lower_bound(posterior: Normal, codes: Tensor) -> Tensor:
-    """A lower bound on I(X;Y): the mean of log p(y | x) over its average in the batch. At most log N."""
+    """A lower bound on I(X;Y): the mean of log p(y | x) over its average in the batch. At most log N.
+
+    Args:
+        posterior: Each row's p(y | x), of shape (rows, latents).
+        codes: One draw from each.
+
+    >>> posterior = Normal(torch.randn(64, 4), 0.5)
+    >>> batch_lower_bound(posterior, posterior.rsample()) <= math.log(64)
+    tensor(True)
+    """
     pairs = _pairs(*(side.flatten(1) for side in _log_density_features(posterior, codes)))
     return (math.log(len(codes)) - InfoNCE().loss(pairs)).to(_precision(codes))
 
 
 def leave_one_out_upper_bound(posterior: Normal, codes: Tensor, *, each_latent: bool = False) -> Tensor:
-    """An upper bound on I(X;Y), or on each I(X;Y_i): the same ratio, with a code's own row out of the average."""
+    """An upper bound on I(X;Y): the mean of log p(y | x) over its average among the batch's other rows.
+
+    Args:
+        posterior: Each row's p(y | x), of shape (rows, latents).
+        codes: One draw from each.
+        each_latent: Whether to bound each I(X;Y_i) instead.
+
+    >>> posterior = Normal(torch.randn(64, 4), 0.5)
+    >>> leave_one_out_upper_bound(posterior, posterior.rsample(), each_latent=True).shape
+    torch.Size([4])
+    """
 
     def bound(of_codes: Tensor, of_posteriors: Tensor) -> Tensor:
         pairs = _pairs(of_codes, of_posteriors)
@@ -40,21 +59,38 @@ def leave_one_out_upper_bound(posterior: Normal, codes: Tensor, *, each_latent: 
 
 
 def total_correlation_bound(posterior: Normal, codes: Tensor, information: Tensor | None = None) -> Tensor:
-    """An upper bound on TC(Y) = Σ I(X;Y_i) − I(X;Y), given a lower bound on I(X;Y), by default the batch's.
+    """An upper bound on TC(Y) = Σ I(X;Y_i) − I(X;Y).
 
     It is loose once the codes carry much more than log N. For those, `TotalCorrelationLoss` suits.
+
+    Args:
+        posterior: Each row's p(y | x), of shape (rows, latents).
+        codes: One draw from each.
+        information: A lower bound on I(X;Y). The default is `batch_lower_bound`.
+
+    >>> posterior = Normal(torch.randn(64, 4), 0.5)
+    >>> total_correlation_bound(posterior, posterior.rsample()).shape
+    torch.Size([])
     """
     information = batch_lower_bound(posterior, codes) if information is None else information
     return leave_one_out_upper_bound(posterior, codes, each_latent=True).sum() - information
 
 
 def smoothness_penalty(posterior: Normal, perturbed: Normal) -> Tensor:
-    """E KL(p(y | x) ‖ p(y | x′))."""
+    """E KL(p(y | x) ‖ p(y | x′)), from the posteriors of a batch and those of its perturbed copy.
+
+    >>> smoothness_penalty(Normal(torch.zeros(8, 4), 1.0), Normal(torch.ones(8, 4), 1.0))
+    tensor(2.)
+    """
     return kl_divergence(posterior, perturbed).sum(1).mean()
 
 
 def bottleneck_penalty(posterior: Normal) -> Tensor:
-    """E KL(p(y | x) ‖ N(0, I)), an upper bound on I(X;Y): the variational information bottleneck's rate."""
+    """E KL(p(y | x) ‖ N(0, I)), an upper bound on I(X;Y): the information bottleneck's rate (Alemi et al. 2017).
+
+    >>> bottleneck_penalty(Normal(torch.ones(8, 4), 1.0))
+    tensor(2.)
+    """
     zero = posterior.loc.new_zeros(())
     return smoothness_penalty(posterior, Normal(zero, zero + 1, validate_args=False))
 
@@ -64,6 +100,13 @@ class MarginalLowerBound(nn.Module):
 
     The value is the NWJ bound at f + 1. The gradient is the JS objective's, which is far less noisy.
     The parameters of q must go to the optimiser.
+
+    Args:
+        latents: The width of a code.
+        hidden: The width of the two hidden layers of q.
+
+    >>> posterior = Normal(torch.randn(64, 4), 0.5)
+    >>> MarginalLowerBound(4)(posterior, posterior.rsample()).backward()
     """
 
     def __init__(self, latents: int, hidden: int = 128) -> None:

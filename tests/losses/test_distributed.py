@@ -3,16 +3,9 @@
 import subprocess
 import sys
 
-import pytest
 
-
-@pytest.mark.parametrize("sizes", ["3,2", "4,0,7"])
-def test_ranks_agree_with_one_process(sizes, request):
-    processes = len(sizes.split(","))
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+def test_ranks_agree_with_one_process(request):
     script = request.config.rootpath / "tests" / "ranks_script.py"
-    done = subprocess.run(
-        [*command, f"--nproc-per-node={processes}", script, sizes], capture_output=True, text=True, timeout=300
-    )
+    done = subprocess.run([sys.executable, script, "3,2", "4,0,7"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-4000:]
-    assert done.stdout.count("all cases agree") == processes
+    assert done.stdout.count("all cases agree") == 2 + 3

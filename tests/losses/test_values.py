@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import pydoc
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -134,7 +136,8 @@ def test_help_shows_every_argument(name):
     parameters = inspect.signature(type(create_loss(name))).parameters
     assert all(each.kind is not each.VAR_KEYWORD for each in parameters.values())
     assert parameters.keys() >= inspect.signature(PairLoss).parameters.keys() - {"objective"}
-    assert all(f"{each}:" in type(create_loss(name)).__doc__ + PairLoss.__doc__ for each in parameters)
+    shown = pydoc.render_doc(type(create_loss(name)))
+    assert all(re.search(rf"^ \| +{each}: ", shown, re.MULTILINE) for each in parameters)
 
 
 def test_the_registry_names_what_each_name_builds():
