@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mirepr.pairs.precision import half_scores, without_autocast
+from mirepr.pairs.precision import lowered_scores, without_autocast
 
 
 class Tiling(NamedTuple):
@@ -80,7 +80,7 @@ class Grid:
     bound: float | None = None  # on the size of a score before the bias, where the critic knows one
     own_rows: Sequence[range] | None = None  # this rank's share; None in a single process
     tile_size: int | None = None
-    half_level: Tensor | None = None  # given if products take half-precision inputs: see `half_scores`
+    half_level: Tensor | None = None  # given if products take half-precision inputs: see `lowered_scores`
     may_be_dense: bool = True
     link: Callable[[Tensor, slice], Tensor] | None = None  # maps some rows' scores for a read-out, with no gradient
 
@@ -108,7 +108,10 @@ class Grid:
         """Whether to hold the whole matrix. The compiler is only ever shown a grid of one tile."""
         if torch.compiler.is_compiling():
             return True
-        edge = min(tile_edge(self.rows, self.scorer, self.tile_size), tiling_for(self.rows).dense_edge)
+        edge = tiling_for(self.rows).dense_edge
+        if self.rows.is_cpu and self.half_level is not None and self.anchors is not Anchors.SYMMETRIC:
+            edge *= 2  # here tiles have neither oneDNN nor symmetry to gain by
+        edge = min(edge, tile_edge(self.rows, self.scorer, self.tile_size))
         is_small = self.rows.shape[0] * self.columns.shape[0] <= edge**2
         return is_small and self.may_be_dense and self.own_rows is None
 
@@ -125,7 +128,7 @@ class Grid:
         if self.scorer is not None:
             return self._with_bias(self.scorer(rows[:, None], columns[None]))
         if self.half_level is not None:
-            return self._with_bias(half_scores(rows, columns, self.half_level))
+            return lowered_scores(rows, columns, self.half_level) + self._with_bias(self.half_level.float())
         return rows @ columns.T if self.bias is None else torch.addmm(self.bias, rows, columns.T)
 
     def diagonal(self, offset: int = 0) -> Tensor:
@@ -146,7 +149,9 @@ class Grid:
         return scores if self.bias is None else scores + self.bias
 
     def has_safe_exponents(self, power: float = 1) -> bool:
-        """Whether e^(power · score) needs no shift, as far as can be known without waiting on a device."""
+        """Whether e^(power · a tile's score) needs no shift, as far as can be known without waiting on a device."""
+        if self.half_level is not None:  # which is taken off the scores, and is within the same bound
+            return self.bound is not None and 2 * power * self.bound <= _SAFE_EXPONENT
         if self.bound is not None:
             return power * self.bound <= _SAFE_EXPONENT
         is_worth_asking = self.rows.is_cpu and self.columns.shape[0] > self.rows.shape[1]

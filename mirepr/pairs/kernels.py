@@ -60,11 +60,12 @@ class _Gram(torch.autograd.Function):
             return rows @ symmetric if torch.is_grad_enabled() else inner_products(rows, symmetric)
 
 
-def exponentials(x: Tensor, power: float = 1) -> Tensor:
-    """e^(power · x), outside autograd."""
-    if x.is_cpu:  # where exp2 is several times as fast as exp
-        return (x * (power * _LOG2_E)).exp2_()
-    return x.exp() if power == 1 else (x * power).exp_()
+def exponentials(x: Tensor, power: float = 1, *, at_least: float | None = None) -> Tensor:
+    """e^(power · x), outside autograd. On a CPU, `at_least` keeps away denormals, which are slow."""
+    if not x.is_cpu:
+        return x.exp() if power == 1 else (x * power).exp_()
+    exponents = x * (power * _LOG2_E)  # exp2 is several times as fast as exp
+    return (exponents if at_least is None else exponents.clamp_min_(math.log2(at_least))).exp2_()
 
 
 def exponentials_below(x: Tensor, peak: Tensor, power: float = 1) -> Tensor:

@@ -17,12 +17,21 @@ from mirepr.pairs.precision import without_autocast
 from mirepr.pairs.sweeps import JointBackward, SavedGrid, Sweep
 
 _NO_SUM = 1e-37  # what a plain sum starts from, so that its logarithm is finite
+# A sum within e^±35 has not overflowed, and is not changed by terms that were raised to 1e-30.
+_LARGEST_SAFE_LOG, _SMALLEST_TERM = 35.0, 1e-30
 
 
 def logsumexp_by_anchor(grid: Grid, mask: Mask) -> Tensor:
     """log Σ e^score over each anchor's candidates."""
-    method = _Direct() if grid.has_safe_exponents() else _Shifted()
-    return _apply(method, grid, mask)
+    if grid.has_safe_exponents():
+        return _apply(_Direct(), grid, mask)
+    if grid.rows.is_cpu and grid.half_level is not None:
+        # With the level taken off, most batches are safe after all, and a CPU can look at the sums to find out.
+        logs = _apply(_Direct(at_least=_SMALLEST_TERM), grid, mask)
+        sizes = logs.detach().abs()
+        if ((sizes < _LARGEST_SAFE_LOG) | (logs < math.log(2 * _NO_SUM))).all():
+            return logs
+    return _apply(_Shifted(), grid, mask)
 
 
 def log_sums(grid: Grid, mask: Mask, powers: Sequence[float]) -> Tensor:
@@ -104,11 +113,14 @@ class _LogSumExp(torch.autograd.Function):
 class _Direct(_Method):
     """By anchor, for scores of a safe size: one exponential serves a tile's rows and its columns."""
 
+    def __init__(self, at_least: float | None = None) -> None:
+        self._at_least = at_least
+
     def start(self, grid: Grid) -> Tensor:
         return grid.rows.new_full((grid.anchor_count,), _NO_SUM)
 
     def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> Tensor:
-        return mask.fill_(exponentials(scores), 0)
+        return mask.fill_(exponentials(scores, at_least=self._at_least), 0)
 
     def add_(self, running: Tensor, terms: Tensor, tile: Tile) -> None:
         for anchors, across in tile.distinct_sides:

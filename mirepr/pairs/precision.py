@@ -9,7 +9,7 @@ from torch import Tensor
 # Without these instructions a CPU multiplies bfloat16 more slowly than float32. An older torch cannot tell.
 _CPU_CAPABILITIES: Any = getattr(torch.cpu, "get_capabilities", dict)()
 CPU_HAS_BFLOAT16 = any(_CPU_CAPABILITIES.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-_SAMPLED_ROWS, _SAMPLED_COLUMNS = 8, 128
+_SAMPLED_PAIRS = 32
 
 
 def is_under_autocast(like: Tensor) -> bool:
@@ -30,20 +30,19 @@ def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
 
 
 def score_level(rows: Tensor, columns: Tensor, bias: Tensor | None, half: torch.dtype) -> Tensor:
-    """Where the scores lie that matter most, in half precision, from a sample that holds no matching pairs."""
-    sample = rows.detach()[:_SAMPLED_ROWS]
-    others = columns.detach()[_SAMPLED_ROWS : columns.shape[0] // 2][:_SAMPLED_COLUMNS]
-    scores = (sample.to(half) @ others.to(half).T).float()
-    level = (scores.softmax(1) * scores).sum() / sample.shape[0]
+    """Where the highest scores lie, which matter most, from a few rows each with its next column."""
+    count = min(_SAMPLED_PAIRS, rows.shape[0], columns.shape[0] - 1)
+    if count < 1:
+        return rows.new_zeros((), dtype=half)
+    level = (rows.detach()[:count] * columns.detach()[1 : count + 1]).sum(1).amax()
     # A bias marks where a sigmoid turns, and errors above that no longer change a slope.
     return (level if bias is None else level.minimum(bias.detach().abs())).to(half)
 
 
-def half_scores(rows: Tensor, columns: Tensor, level: Tensor) -> Tensor:
-    """``rows @ columns.T`` in float32, from inputs in the precision of `level`.
+def lowered_scores(rows: Tensor, columns: Tensor, level: Tensor) -> Tensor:
+    """``rows @ columns.T - level`` in float32, from inputs in the precision of `level`.
 
     A product adds up in float32 and then rounds to half precision, which in bfloat16 moves a score of 40 by up to
     0.125. With the level taken off before that rounding, the scores that matter are small, and move far less.
     """
-    lowered = torch.addmm(-level, rows.to(level.dtype), columns.to(level.dtype).T)
-    return lowered.float().add_(level) if rows.is_cpu else lowered + level.float()[None]  # a GPU casts as it adds
+    return torch.addmm(-level, rows.to(level.dtype), columns.to(level.dtype).T).float()

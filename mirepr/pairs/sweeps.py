@@ -16,7 +16,7 @@ from mirepr.pairs.dense import DenseCells
 from mirepr.pairs.grid import Grid, Tile
 from mirepr.pairs.kernels import inner_products
 from mirepr.pairs.masks import Mask
-from mirepr.pairs.precision import half_scores, without_autocast
+from mirepr.pairs.precision import lowered_scores, without_autocast
 
 
 class Sweep:
@@ -32,7 +32,7 @@ class Sweep:
         self._latest: tuple[int, Tensor, Tensor, Tensor] | None = None
 
     def scores(self, tile: Tile) -> Tensor:
-        """A tile's scores before the bias, which must not be written to."""
+        """A tile's scores before the bias and less any `half_level`, which must not be written to."""
         scores = self.grid.kept_scores.get(tile.number)
         if scores is None:
             scores = self._scored(tile)[0].detach()
@@ -45,7 +45,7 @@ class Sweep:
             self._latest = None  # frees the last tile's memory for this one
             rows, columns = self._rows[tile.rows], self._columns[tile.columns]
             if self.grid.half_level is not None:
-                scores = half_scores(rows, columns, self.grid.half_level)
+                scores = lowered_scores(rows, columns, self.grid.half_level)
             elif self.grid.scorer is None:
                 scores = inner_products(rows, columns)
             else:
@@ -159,6 +159,7 @@ class SavedGrid:
         aliases: list[Any] = [x if x is None else x.view_as(x) for x in (*inputs, *others)]
         rows, columns, *parameters = aliases[: len(inputs)]
         grid = replace(self.restored(inputs), rows=rows, columns=columns)
+        grid.bias = None if grid.half_level is None else -grid.half_level  # as in the tiles
         if (scorer := grid.scorer) is not None:
             named = dict(zip(dict(scorer.named_parameters()), parameters, strict=True))
             grid.scorer = lambda *sides: functional_call(scorer, named, sides)

@@ -14,27 +14,29 @@ from mirepr.pairs.masks import Mask
 
 
 class TiledCells:
-    """The cells of a grid that a mask keeps. The tiles hold scores before the bias, which is added here."""
+    """The cells of a grid that a mask keeps."""
 
     def __init__(self, grid: Grid, mask: Mask) -> None:
         self.grid, self.mask = grid, mask
+        level = None if grid.half_level is None else grid.half_level.float()
+        self._shift = _added(grid.bias, level)  # what the tiles' scores lack
 
     def count_by_anchor(self) -> Tensor:
         counts = sums.count_by_anchor(self.grid, self.mask)
         return sum_over_ranks(counts) if self.grid.own_rows else counts
 
     def total(self, function: Pointwise, offset: Tensor | None, *arguments: Tensor) -> tuple[Tensor, int]:
-        total = sums.total(self.grid, self.mask, function, self._with_bias(offset), *arguments)
+        total = sums.total(self.grid, self.mask, function, _added(offset, self._shift), *arguments)
         return sum_over_ranks(total) if self.grid.own_rows else total, 1
 
     def logsumexp_by_anchor(self) -> Tensor:
         logs = self._over_ranks(logsumexp.logsumexp_by_anchor(self.grid, self.mask))
-        return logs if self.grid.bias is None else logs + self.grid.bias
+        return logs if self._shift is None else logs + self._shift
 
     def log_sums(self, powers: Sequence[float]) -> tuple[Sequence[Tensor], int]:
-        bias = self.grid.bias
+        shift = self._shift
         logs = self._over_ranks(logsumexp.log_sums(self.grid, self.mask, powers)).to(self.grid.rows.dtype).unbind()
-        return logs if bias is None else [x + power * bias for x, power in zip(logs, powers, strict=True)], 1
+        return logs if shift is None else [x + power * shift for x, power in zip(logs, powers, strict=True)], 1
 
     @property
     def has_closed_form(self) -> bool:
@@ -46,7 +48,7 @@ class TiledCells:
     def total_of_power(self, power: int, offset: Tensor | None) -> tuple[Tensor, int]:
         """Σ score from the sums of the rows and of the columns, or Σ score² from two D × D Gram matrices."""
         rows, columns = self.grid.rows, self.grid.columns
-        if (offset := self._with_bias(offset)) is not None:
+        if (offset := _added(offset, self.grid.bias)) is not None:
             rows = torch.cat([rows, offset.expand(len(rows), 1)], dim=1)
             columns = torch.cat([columns, columns.new_ones(len(columns), 1)], dim=1)
         of_rows = rows.sum(0) if power == 1 else gram(rows)
@@ -61,9 +63,9 @@ class TiledCells:
             length = min(len(rows) - row, len(columns) - column)
             yield (rows[row : row + length] * columns[column : column + length]).sum(1)
 
-    def _with_bias(self, offset: Tensor | None) -> Tensor | None:
-        bias = self.grid.bias
-        return offset if bias is None else bias if offset is None else offset + bias
-
     def _over_ranks(self, logs: Tensor) -> Tensor:
         return logsumexp_over_ranks(logs) if self.grid.own_rows else logs
+
+
+def _added(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first + second

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 from lightly.loss import NTXentLoss
 from open_clip.loss import ClipLoss, SigLipLoss
-from reference import ENGINES, VARIANTS, engine, gradient_of, make_loss, random_views
+from reference import ENGINES, VARIANTS, assert_same_value_and_gradients, engine, gradient_of, make_loss, random_views
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mirepr import InfoNCELoss
+from mirepr import DotCritic, InfoNCELoss
 from mirepr.adapters import OpenClipLoss
 from mirepr.pairs import grid, precision
 
@@ -69,7 +69,7 @@ def test_a_cpu_without_the_instructions_and_float64_inputs_keep_their_precision(
         (InfoNCELoss(0.01), NTXentLoss(0.01), []),
     ],
 )
-@pytest.mark.parametrize("rows", [48, 160])
+@pytest.mark.parametrize("rows", [48, 264])
 def test_the_error_is_no_larger_than_the_hosts(ours, host, scalars, rows, device):
     def errors(loss, inputs):
         exact = host(*(x.double() for x in inputs))
@@ -84,6 +84,20 @@ def test_the_error_is_no_larger_than_the_hosts(ours, host, scalars, rows, device
         batches.append([x.requires_grad_() for x in (*inputs, *(torch.tensor(x, device=device) for x in scalars))])
     of_ours, of_host = (sum(errors(loss, inputs).square() for inputs in batches) for loss in (ours, host))
     assert (of_ours <= of_host).all()
+
+
+@pytest.mark.parametrize("scale", [1.0, 64.0])
+@pytest.mark.parametrize("path", ENGINES)
+def test_scores_of_any_spread_keep_their_value_and_gradients(scale, path):
+    """Small whole numbers have exact products, and a row of zeros is far below the others' level."""
+    x, y = (torch.randint(-1, 2, (20, 4)).float().index_fill(0, torch.tensor(11), 0).requires_grad_() for _ in "xy")
+    loss = InfoNCELoss(critic=DotCritic(scale))
+    with engine(path, edge=8), torch.autocast("cpu", torch.bfloat16):
+        found = loss(x, y)
+    assert_same_value_and_gradients(found, loss(x, y), [x, y], 0.01)
+    with engine(path, edge=8), torch.autocast("cpu", torch.bfloat16):
+        (first,) = torch.autograd.grad(loss(x, y), x, create_graph=True)
+    assert (first.flatten() - gradient_of(found, [x])).norm() < 0.02 * first.norm()
 
 
 @pytest.mark.parametrize("variant", ["infonce", "js", "pcc"])
