@@ -13,7 +13,6 @@ CONVNET, QUICKNET = "convnet", "quicknet"
 # The variance of a photo's 2 × 2 patches along each cosine pattern, as a share of their mean brightness's.
 _PATTERN_VARIANCES = (1, 0.035, 0.035, 0.003)
 _COLOR_VARIANCE, _NOISE_VARIANCE = 0.04, 5e-4
-_HEAD_WIDTH = 256
 
 
 class ConvNet(nn.Sequential):
@@ -40,8 +39,9 @@ class QuickNet(nn.Sequential):
     Args:
         in_chans: The number of bands.
         num_classes: Unused, as in every encoder. timm's models take it.
-        channels: The width of each layer. A layer that keeps its input's shape is residual.
-        strides: The stride of each layer.
+        channels: The width of each 3 × 3 layer. A layer that keeps its input's shape is residual.
+        strides: The stride of each of those.
+        width: The channels of the 1 × 1 layer that comes last. There are four features for each.
         layout_weight: The weight of the contrasts. With 0, the features are the means alone.
 
     >>> QuickNet()(torch.rand(2, 3, 32, 32)).shape
@@ -52,21 +52,24 @@ class QuickNet(nn.Sequential):
         self,
         in_chans: int = 3,
         num_classes: int = 0,
-        channels: Sequence[int] = (64, 64, 128, 128, 256),
+        channels: Sequence[int] = (64, 64, 128, 128, 192),
         strides: Sequence[int] = (2, 1, 2, 1, 1),
+        width: int = 256,
         layout_weight: float = 0.3,
     ) -> None:
         stem = _whitening_stem(in_chans)
         blocks = [_Block(*shape) for shape in _layer_shapes(QUICKNET, stem.out_channels, channels, strides)]
-        super().__init__(stem, nn.ReLU(inplace=True), *blocks, LayoutPool(layout_weight))
-        self.width = channels[-1]
+        widening = _Block(channels[-1], width, stride=1, kernel=1)
+        super().__init__(stem, nn.ReLU(inplace=True), *blocks, widening, LayoutPool(layout_weight))
+        self.width = width
         self.pretrained_cfg = {"input_size": (3, 32, 32), "mean": (0.5,), "std": (1.0,)}
 
     def projection_head(self, projection_dim: int) -> nn.Module:
         """SimCLR's head on the means alone, since two crops of an image do not share a layout."""
         from lightly.models.modules import SimCLRProjectionHead
 
-        return nn.Sequential(_FirstColumns(self.width), SimCLRProjectionHead(self.width, _HEAD_WIDTH, projection_dim))
+        head = SimCLRProjectionHead(self.width, 2 * self.width, projection_dim)
+        return nn.Sequential(_FirstColumns(self.width), head)
 
 
 def _layer_shapes(
@@ -95,9 +98,9 @@ def _whitening_stem(bands: int) -> nn.Conv2d:
 
 
 class _Block(nn.Sequential):
-    def __init__(self, before: int, after: int, stride: int) -> None:
-        norm = nn.BatchNorm2d(after)
-        super().__init__(nn.Conv2d(before, after, 3, stride, padding=1, bias=False), norm, nn.ReLU(inplace=True))
+    def __init__(self, before: int, after: int, stride: int, kernel: int = 3) -> None:
+        convolution, norm = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(after)
+        super().__init__(convolution, norm, nn.ReLU(inplace=True))
         self.adds_input = before == after and stride == 1
         if self.adds_input:
             nn.init.constant_(norm.weight, 0.5)

@@ -15,7 +15,13 @@ _FINE_TUNING_SHARE = 0.1  # of those rates
 _SMALLEST_SIDE, _LARGEST_CPU_SIDE, _PIXELS_PER_WORK = 32, 64, 4 * 16**2
 _WORK_PER_CORE_MINUTE, _FLOAT32_SPEED, _CORES_PER_GPU = 50_000, 0.4, 60
 _MOST_DEFAULT_WORK, _MOST_DEFAULT_EPOCHS = 450_000, 200
-_WORK_FOR_LARGE_BATCHES, _WORK_FOR_WIDE_NETS = 200_000, 500_000
+_WORK_FOR_LARGE_BATCHES = 150_000
+# The channels and the width, by the least work that repays them.
+_QUICKNETS = {
+    500_000: ([96, 96, 192, 192, 256], 512),
+    150_000: ([64, 64, 128, 128, 192], 384),
+    0: ([64, 64, 128, 128, 192], 256),
+}
 
 
 @dataclass(frozen=True)
@@ -91,14 +97,11 @@ def _encoder_and_views(settings: TrainSettings, facts: Facts, work: float) -> di
 
 
 def _quicknet_options(settings: TrainSettings, side: int, work: float) -> dict[str, Any]:
+    channels, width = next(shape for least_work, shape in _QUICKNETS.items() if work >= least_work)
     if settings.encoder_options.keys() & {"channels", "strides"}:
-        return {}
-    width = 96 if work >= _WORK_FOR_WIDE_NETS else 64
+        return {"width": width}
     halvings = max(0, int(math.log2(side / _SMALLEST_SIDE)))
-    return {
-        "channels": [32] * halvings + [width, width, 2 * width, 2 * width, 4 * width],
-        "strides": [2] * halvings + [2, 1, 2, 1, 1],
-    }
+    return {"channels": [32] * halvings + channels, "strides": [2] * halvings + [2, 1, 2, 1, 1], "width": width}
 
 
 def _optimizer(settings: TrainSettings, facts: Facts, batch_size: int) -> dict[str, Any]:
