@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -109,7 +110,9 @@ def read_captions(
         )
 
     image_rows, used = pd.factorize(found[named.codes])
-    splits = _split_of_images(pairs, image_rows, source)
+    splits = None
+    if "split" in pairs:
+        splits = np.array(pairs["split"].tolist())[np.unique(image_rows, return_index=True)[1]]
     columns = "" if text_columns == ["caption"] else f" from {', '.join(map(repr, text_columns))}"
     spare = f"; {len(files) - len(used):,} more images are left out" if len(files) > len(used) else ""
     tell(f"{source}: {len(pairs):,} captions{columns} for {len(used):,} images{spare}.")
@@ -238,7 +241,9 @@ def _choose_columns(frame: pd.DataFrame, files: list[str], wanted: str | None) -
     if (named := find_key(others, _CAPTION_NAMES)) is not None:
         return file_column, [named]
     wordy = [column for column in others if any(re.search(r"[^\W\d]", str(cell)) for cell in some[column].dropna())]
-    if len(wordy) != 1:
+    if not wordy:
+        raise ValueError(f"it has no column of captions among {columns[:10]}")
+    if len(wordy) > 1:
         raise ValueError(f"say which of the columns {others[:10]} has the captions, with --column")
     return file_column, wordy
 
@@ -248,7 +253,7 @@ def _as_pairs(frame: pd.DataFrame, file_column: Any, text_columns: list[Any]) ->
     texts = pd.concat([frame[column].map(_listed).explode() for column in text_columns]).sort_index(kind="stable")
     if (is_odd := texts.map(lambda cell: isinstance(cell, dict | list)).astype(bool)).any():
         raise ValueError(f"a caption must be text, got {texts[is_odd].iloc[0]!r:.80}")
-    texts = texts.dropna().map(lambda cell: str(cell).strip())
+    texts = texts.dropna().map(lambda cell: " ".join(str(cell).split()))
     texts = texts[texts != ""]
     if texts.empty:
         raise ValueError("all its captions are empty")
@@ -270,27 +275,17 @@ def _listed(cell: Any) -> Any:
 
 
 def _split_name(name: str) -> str:
-    return _SPLIT_SPELLINGS.get(name := name.strip().lower(), name)
+    return _SPLIT_SPELLINGS.get(name := unicodedata.normalize("NFKC", name).lower().strip(" ."), name)
 
 
 def _in_split(pairs: pd.DataFrame, split: str | None, source: str) -> pd.DataFrame:
     present = sorted(set(pairs["split"])) if "split" in pairs else []
+    if present and (counts := pairs.groupby("file")["split"].nunique()).max() > 1:
+        raise ValueError(f"it puts {counts.idxmax()} in two splits, so one would leak into the other")
     if split in (None, "all") or (split == "auto" and "test" not in present):
         return pairs
     if split == "auto":
-        tell(f"Using the test split of {source}. --split chooses another, or all.")
+        tell(f"Using the test split of {source}, which has {', '.join(present)}. --split chooses another, or all.")
     elif _split_name(split) not in present:
         raise ValueError(f"it has no split named {split!r}" + f", only {', '.join(present)}" * bool(present))
     return pairs[pairs["split"] == ("test" if split == "auto" else _split_name(split))]
-
-
-def _split_of_images(pairs: pd.DataFrame, image_rows: np.ndarray, source: str) -> np.ndarray | None:
-    if "split" not in pairs:
-        return None
-    given = np.array(pairs["split"].tolist())
-    splits = given[np.unique(image_rows, return_index=True)[1]]
-    if (differing := np.flatnonzero(splits[image_rows] != given)).size:
-        raise ValueError(
-            f"{source} puts {pairs['file'].iloc[differing[0]]} in two splits, so one would leak into the other"
-        )
-    return splits

@@ -74,24 +74,19 @@ def _all_relevant(items: Any) -> dict[Any, int]:
 
 
 def _read(path: Path) -> Mapping[Any, Any]:
-    import pandas as pd
-
-    from mirepr.data.tables.frames import read_frame, read_lines
+    from mirepr.data.tables.frames import is_frame_file, read_frame, read_lines
+    from mirepr.data.tables.text import format_of
 
     if path.suffix.lower() == ".json" and isinstance(content := json.loads(path.read_bytes()), dict):
         return content
-    if {".json", ".jsonl", ".parquet", ".xlsx", ".csv"} & {suffix.lower() for suffix in path.suffixes}:
-        return _from_frame(read_frame(path, text=True))
-    lines = read_lines(path)
-    separator = "\t" if lines and all(line.strip().count("\t") == 2 for line in lines) else None
-    rows = [line.strip().split(separator) for line in lines]
-    if separator and not re.fullmatch(r"[-+.\d]+", rows[0][2]):  # BEIR's header
-        return _from_frame(pd.DataFrame(rows[1:], columns=rows[0]))
-    if wrong := next((row for row in rows if len(row) not in (3, 4) or len(row) != len(rows[0])), None):
-        raise ValueError(
-            f"TREC's judgements are lines of a query, 0, an item and a grade, and it has {' '.join(wrong)!r}"
-        )
-    return _collected((row[0], row[-2], row[-1]) for row in rows)
+    if not is_frame_file(path) or format_of(path) in (".txt", ".tsv"):
+        lines = read_lines(path)
+        is_trec = not lines or (re.fullmatch(r"\S+\s+(Q0|[\d.]+)\s.*\s\S+", lines[0]) and lines[0].count("\t") != 2)
+        if is_trec or not is_frame_file(path):
+            if wrong := next((line for line in lines if len(line.split()) != 4), None):
+                raise ValueError(f"TREC's judgements are lines of a query, 0, an item and a grade, got {wrong[:80]!r}")
+            return _collected((query, item, grade) for query, _, item, grade in map(str.split, lines))
+    return _from_frame(read_frame(path, text=True))
 
 
 def _from_frame(frame: Any) -> Mapping[Any, Any]:
