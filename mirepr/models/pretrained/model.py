@@ -27,6 +27,8 @@ from mirepr.provenance import Maker
 Modality = Literal["image", "text"]
 Role = Literal["query", "document"] | None
 
+# On a CPU. A transformer's tensors for more are too large for the allocator to keep, and are faulted in afresh.
+_BATCH_SIZES = {"image": 8, "text": 32}
 _SECONDS_BETWEEN_SAVES = 5
 _HEAD_ROWS_AT_ONCE = 8192
 # Long enough to be cut by most models, and varied enough to show a tokenizer's rules.
@@ -48,7 +50,7 @@ class Branch:
     module: nn.Module
     prepare: Callable[..., dict[str, Any]]
     settings: Any
-    batch_size: int = 32
+    batch_size: int | None = None
     pixel_scale: Sequence[float] = (0, 255)
     _known: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -116,14 +118,14 @@ class Branch:
         is_text, device = self.modality == "text", _device_of(self.module)
         if is_text:
             rows = sorted(rows, key=lambda row: -len(items[row]))  # texts of like lengths need little padding
-        size = self.batch_size * (1 if device.type == "cpu" else 4)
+        size = (self.batch_size or _BATCH_SIZES[self.modality]) * (1 if device.type == "cpu" else 8)
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
 
         def prepare(part: list[int]) -> dict[str, Any]:
             return self.prepare([items[row] for row in part], role) if is_text else self.prepare(items.select(part))
 
         # On a CPU the model has a use for every core, so only other devices gain from reading ahead.
-        batches = map(prepare, parts) if device.type == "cpu" else _one_ahead(prepare, parts)
+        batches = map(prepare, parts) if device.type == "cpu" else one_ahead(prepare, parts)
         with progress_bar(len(rows), "embedding", f"{self.modality}s") as bar:
             for part, batch in zip(parts, batches, strict=True):
                 with evaluating(self.module), torch.autocast(device.type, enabled=False), _FastLinear():
@@ -251,7 +253,7 @@ def _device_of(module: nn.Module) -> torch.device:
     return next(iter(module.state_dict().values()), torch.empty(0)).device
 
 
-def _one_ahead(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+def one_ahead(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
     with ThreadPoolExecutor(1) as thread:
         waiting = [thread.submit(function, job) for job in jobs[:1]]
         for index in range(len(jobs)):
