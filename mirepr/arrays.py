@@ -69,7 +69,7 @@ def reading(path: Path | str) -> Iterator[None]:
     except UnicodeError as error:
         advice = "name the right one, as in --encoding=cp1251"
         raise ValueError(f"cannot read {path}: it is not text in the encoding that was tried: {advice}") from error
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+    except (ValueError, EOFError, RecursionError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         if str(error).startswith("cannot read "):
             raise
         reason = "it is not a NumPy file of plain arrays" if "pickle" in str(error) else error

@@ -3,7 +3,7 @@
 import pickle
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,9 +41,7 @@ def open_array_file(path: Path) -> Iterator[Arrays]:
     suffix = path.suffix.lower()
     if suffix in (".npy", ".npz"):
         with open_arrays(path) as arrays:
-            headers = array_shapes(arrays)
-            texts = tuple(name for name, (_, dtype) in headers.items() if dtype.kind in "US")
-            yield Arrays({name: shape for name, (shape, _) in headers.items()}, arrays.__getitem__, texts)
+            yield _of_numpy(arrays)
         return
     path.stat()  # these libraries' errors for a missing file give no cause
     yield {".mat": _open_matlab, ".safetensors": _open_safetensors}.get(suffix, _open_pickle)(path)
@@ -64,16 +62,15 @@ def table_of_arrays(arrays: Arrays, choices: Choices, path: Path) -> Table:
     if choices.id is None and (named := [key for key in names if key.lower() in ID_NAMES and key != name]):
         roles = {"ids": named[0], **roles}
     read = {role: as_role(arrays[key], role, len(features)) for role, key in roles.items()}
-    beside = [key for key in arrays.texts if key != name and arrays.shapes[key] == features.shape[:1]]
-    for key in (key for key in names if is_id_name(key) and arrays.shapes[key] == features.shape[:1]):
-        beside += [key] if key not in (name, *beside) and _is_readable(arrays, key) else []
+    beside = [key for key in names if key in arrays.texts or is_id_name(key)]
+    beside = [key for key in beside if key not in (name, *roles.values()) and arrays.shapes[key] == features.shape[:1]]
     used = [f"features from {'the array' if len(names) == 1 else repr(name)}"]
     return Table(
         features,
         ids=read.get("ids"),
         labels=read.get("labels"),
         used="; ".join(used + [f"{role} from {key!r}" for role, key in roles.items()]),
-        keys={key: arrays[key] for key in beside if key not in roles.values()},
+        keys={key: arrays[key] for key in beside},
         made_by=_maker(arrays),
     )
 
@@ -81,13 +78,6 @@ def table_of_arrays(arrays: Arrays, choices: Choices, path: Path) -> Table:
 def as_role(values: Any, role: str, rows: int) -> np.ndarray:
     """Ids or labels as text, so that those from an array equal the same ones from a CSV file."""
     return as_keys(values, role, rows, allow_missing=role == "labels").text()
-
-
-def _is_readable(arrays: Arrays, name: str) -> bool:
-    try:
-        return arrays[name] is not None
-    except ValueError:  # pickled objects, which nothing has asked for
-        return False
 
 
 def _maker(arrays: Arrays) -> Maker | None:
@@ -159,6 +149,19 @@ def _as_matrix(values: np.ndarray, categories: bool) -> np.ndarray:
     return matrix
 
 
+def _of_numpy(arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Arrays of objects would have to be unpickled. They get no shape, so that nothing takes them by default."""
+    headers = array_shapes(arrays)
+
+    def load(name: str) -> np.ndarray:
+        if headers[name][1].hasobject:
+            raise ValueError(f"its array {name!r} holds Python objects: save numbers, or text from .astype(str)")
+        return arrays[name]
+
+    shapes = {name: () if dtype.hasobject else shape for name, (shape, dtype) in headers.items()}
+    return Arrays(shapes, load, tuple(name for name, (_, dtype) in headers.items() if dtype.kind in "US"))
+
+
 def _open_safetensors(path: Path) -> Arrays:
     from safetensors import SafetensorError, safe_open
 
@@ -184,7 +187,10 @@ def _open_pickle(path: Path) -> Arrays:
         raise ValueError("it is damaged, or holds objects other than tensors, lists and numbers") from error
     named = {str(name): x for name, x in (content if isinstance(content, Mapping) else {"arr_0": content}).items()}
     texts = tuple(name for name, x in named.items() if isinstance(x, list | tuple) and x and isinstance(x[0], str))
-    arrays = {name: as_text(x) if name in texts else as_numpy(x) for name, x in named.items()}
+    arrays = {}
+    for name, values in named.items():
+        with suppress(ValueError):  # lists of uneven lengths, which are no array
+            arrays[name] = as_text(values) if name in texts else as_numpy(values)
     # A copy, since the mapped file may be replaced while the table is in use.
     return Arrays({name: x.shape for name, x in arrays.items()}, lambda name: arrays[name].copy(), texts)
 

@@ -179,10 +179,13 @@ def _read_json_lines(blocks: Iterator[bytes]) -> Iterator[Sheet]:
 
 
 def _from_records(records: Any, rows: list[int] | None) -> Sheet:
-    parts = records.values() if isinstance(records, dict) else records if isinstance(records, list) else [None]
-    if {type(part) for part in parts} not in ({dict}, {list}):
-        raise ValueError('it must hold a record for each row, as in {"id": "a", "width": 1.5}')
-    frame = pd.DataFrame(records, dtype=object)
+    """A mapping could be of columns or of rows. It is taken only as pandas writes it, with numbered rows."""
+    if isinstance(records, dict) and all(isinstance(x, dict) and "".join(x).isdigit() for x in records.values()):
+        frame = pd.DataFrame(records, dtype=object).rename_axis("index").reset_index(allow_duplicates=True)
+    elif isinstance(records, list) and {type(record) for record in records} in ({dict}, {list}):
+        frame = pd.DataFrame(records, dtype=object)
+    else:
+        raise ValueError('it must list a record for each row, as in {"id": "a", "width": 1.5}')
     if isinstance(frame.columns, pd.RangeIndex):
         frame.columns = [""] * frame.shape[1]
     return Sheet.of(frame, rows or range(1, len(frame) + 1))

@@ -93,7 +93,10 @@ def as_table(source: Any, name: str, **options: Any) -> Table:
         with reading(name):
             table = replace(_from_pandas(source, choices), source=name)
         return _told(table, choices.id) if source.ndim == 2 else table
-    values = as_numpy(source)
+    try:
+        values = as_numpy(source)
+    except ValueError as error:
+        raise ValueError(f"the rows of {name} must all have one length") from error
     if values.ndim == 0:
         raise ValueError(f"{name} must be an array, a tensor, a data frame or a path, got {type(source).__name__}")
     if values.dtype.kind == "U" and not isinstance(source, np.ndarray):  # NumPy has spelled out numbers and gaps

@@ -117,7 +117,8 @@ def _default_features(sheet: Sheet, free: list[int], categories: bool, is_frame:
         raise ValueError(f"columns {spans(vectors)} each hold lists: choose one, as in --features={names[vectors[0]]}")
     columns = vectors or columns
     if not columns and categories:  # such as a file of labels
-        columns = [column for column in free if not _tells_rows_apart(sheet, column)]
+        targets = [column for column in free if sheet.is_numeric[column] and _ANSWERS.fullmatch(names[column].lower())]
+        columns = [column for column in free if not _tells_rows_apart(sheet, column)] or targets
     if not columns:
         columns = [column for column in wanted if sheet.is_boolean(column)]
 

@@ -85,7 +85,7 @@ class Sheet:
         else:
             values = np.fromiter(map(self._number, cells.tolist()), np.float64, len(cells))
         for row in np.flatnonzero(~np.isfinite(values)):
-            cell = _as_written(cells.iloc[row])
+            cell = _as_written(cells.iloc[row]) or ("NaN" if self.is_typed else "")
             if self.decimal is None and is_ambiguous(cell):
                 problem = "which could be a decimal or a whole number: give the decimal mark"
                 raise self.error(row, column, f"has {cell!r}, {problem}")

@@ -124,6 +124,27 @@ def test_only_the_arrays_in_use_are_read(tmp_path):
     assert peak < 4 * 10**6
 
 
+def test_arrays_of_objects_are_never_unpickled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=FEATURES, notes=np.array([[{}, {}]]), ids=np.array(list("abc"), object))
+    assert np.array_equal(read_table(tmp_path / "a.npz", id="").features, FEATURES)
+    with pytest.raises(ValueError, match="'ids' holds Python objects"):
+        read_table(tmp_path / "a.npz")
+
+
+def test_a_json_mapping_is_read_only_as_pandas_writes_it(tmp_path):
+    pd.DataFrame(FEATURES, index=[5, 3, 4]).add_prefix("x").to_json(tmp_path / "a.json")
+    table = read_table(tmp_path / "a.json")
+    assert (table.features.tolist(), list(table.keys["index"])) == (FEATURES.tolist(), ["5", "3", "4"])
+    (tmp_path / "a.json").write_text('{"cat": [1.5, 2], "dog": [3, 4]}')
+    with pytest.raises(ValueError, match="a record for each row"):
+        read_table(tmp_path / "a.json")
+
+
+def test_a_file_of_nothing_but_targets_is_a_variable(tmp_path):
+    (tmp_path / "y.csv").write_text("id,target\na,0.5\nb,1.75\n")
+    assert read_table(tmp_path / "y.csv", categories=True).features.tolist() == [[0.5], [1.75]]
+
+
 def test_embeddings_are_keyed_by_file_name(tmp_path):
     maker = Maker("abc", "a model")
     train = {"x_train": FEATURES[:2], "y_train": [1, -1], "names_train": ["dog/1.png", "2.png"]}
