@@ -287,11 +287,12 @@ def load_encoder(
     ...     load_encoder(folder).num_features
     256
     """
+    path = os.fspath(path)
 
     def build(recipe: dict[str, Any]) -> Encoder:
         recipe = _without_checkpoint(recipe)
         if recipe.get("is_module") and module is None:
-            how = f"load it in Python with mirepr.load_encoder({str(path)!r}, module={recipe['name']}(...))"
+            how = f"load it in Python with mirepr.load_encoder({path!r}, module={recipe['name']}(...))"
             raise ValueError(f"{path} holds the weights of your own module, and not its code: {how}")
         if not recipe.get("is_module") and module is not None:
             raise ValueError(f"{path} holds a {recipe['name']}, which mirepr builds itself, so it takes no module")

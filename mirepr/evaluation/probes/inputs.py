@@ -61,8 +61,8 @@ def read_probe_data(
     task = task or _task_of(train_y, test_y)
     read = _read_classes if task == "classification" else _read_columns
     train_y, test_y, names = read(train_y=(train_y, len(train_x)), test_y=(test_y, len(test_x)))
-    if task == "multilabel" and not all(np.isin(y[~np.isnan(y)], (0, 1)).all() for y in (train_y, test_y)):
-        raise ValueError("multi-label targets must be 0 or 1, or a list of labels for each row")
+    if task == "multilabel":
+        train_y, test_y = _as_indicators(train_y, test_y)
 
     train_rows, test_rows = _labelled_rows(train_y, "train_y"), _labelled_rows(test_y, "test_y")
     if shots is not None:
@@ -112,9 +112,22 @@ def _task_of(train_y: Any, test_y: Any) -> Task:
     columns = [_as_floats(y) for y in (train_y, test_y) if np.ndim(y) == 2 and np.shape(y)[1] > 1]
     if not columns:
         return "regression" if is_continuous(train_y) else "classification"
-    if not all(np.isin(y[~np.isnan(y)], (0, 1)).all() for y in columns):
+    if not all(map(_holds_indicators, columns)):
         return "regression"
-    return "classification" if all((y.sum(1) == 1).all() for y in columns) else "multilabel"
+    is_one_hot = all((y >= 0).all() and (y.sum(1) == 1).all() for y in columns)
+    return "classification" if is_one_hot else "multilabel"
+
+
+def _holds_indicators(y: np.ndarray) -> bool:
+    return bool(np.isin(y[~np.isnan(y)], (-1, 0, 1)).all())
+
+
+def _as_indicators(*splits: np.ndarray) -> list[np.ndarray]:
+    """−1 means absent where the only other value is 1, as in CelebA. Beside 0 and 1 it means unknown."""
+    if not all(map(_holds_indicators, splits)):
+        raise ValueError("multi-label targets must be 0 or 1, or a list of labels for each row")
+    meaning = np.nan if any((y == 0).any() for y in splits) else 0
+    return [np.where(y == -1, meaning, y) for y in splits]
 
 
 def _is_label_lists(y: Any) -> bool:

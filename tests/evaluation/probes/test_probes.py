@@ -191,6 +191,9 @@ def test_sets_of_labels_are_scored_as_scikit_learn_does():
     assert (by_name, list(by_name.per_class)) == (linear, ["a", "b", "c"])
     frames = pd.DataFrame(train_y, columns=list("abc")), pd.DataFrame(test_y, columns=list("abc"))[list("cab")]
     assert linear_probe(train_x, frames[0], test_x, frames[1]) == linear
+    assert linear_probe(train_x, 2 * train_y - 1, test_x, 2 * test_y - 1) == linear
+    unlabelled = np.concatenate([train_x, test_x]), np.concatenate([train_y, np.full_like(test_y, -1)])
+    assert linear_probe(*unlabelled, test_x, test_y) == linear
 
 
 @both_probes
