@@ -74,44 +74,26 @@ def retrieve(
     check_outputs([(out, ".csv"), (run, None), (save, ".json"), (save_index, ".index")], inputs, overwrite)
     saved = as_index(gallery)
     metric = _agreed_metric(metric, saved, model)
-    tables = [as_table(queries, "queries")]
-    if gallery is not None:
-        tables.append(
-            saved.as_table(str(gallery) if saved is not gallery else "the index")
-            if saved
-            else as_table(gallery, "gallery")
-        )
-    if len(tables) == 2 and qrels is None and (tables[0].labels is None or tables[1].labels is None):
-        tables = list(with_shared_ids(*tables))
+    towers = None if model is None else Towers(model)
+    tables = _read(queries, gallery, saved, find_key=qrels is None)
+    tables, sides = towers.embed_all(tables, saved, side) if towers else (tables, [0, 0])
+    tables = _beside(saved, tables, towers) if saved else comparable(tables, find_key=False)
+    hubness, itself = _typical_rows(hubness, saved, towers, sides), _own_rows(tables, saved)
 
-    towers, sides = None if model is None else Towers(model), [0, 0]
-    if towers:
-        tables, sides = _through(towers, tables, saved, side)
-    if hubness is not None and not (isinstance(hubness, str) and hubness == "queries"):
-        hubness = towers.embedded(as_table(hubness, "hubness"), sides[0]) if towers else as_table(hubness, "hubness")
-    tables = _beside(saved, tables, model) if saved else comparable(tables, find_key=False)
-    if saved and hubness is not None:
-        raise ValueError("a saved index has the hubness correction that it was built with: build it again to change it")
-
-    # A saved index holds its rows at length 1.
-    as_stored = (
-        replace(tables[0], features=unit_rows(tables[0].features)) if saved and metric == "cosine" else tables[0]
-    )
-    itself = own_rows([as_stored, *tables[1:]])
     searcher = saved
     if searcher is None and any(each is not None for each in (top, run, save_index)):
-        typical = tables[0] if isinstance(hubness, str) else hubness
+        typical = tables[0] if isinstance(hubness, str) else hubness and hubness[0]
         searcher = Index(tables[-1], kind=index, metric=metric, hubness=typical)
-        searcher.notes |= {"side": SIDES[sides[-1]]} if towers else {}
+        searcher.notes |= {"is_by_row": tables[-1].ids is None, **({"side": SIDES[sides[-1]]} if towers else {})}
 
     result: RetrievalResult | Listing
     if searcher and top is not None:
         result = _listed(searcher, tables[0], top, itself, towers if sides[0] != sides[-1] else None)
     else:
-        is_same_file = len(tables) == 2 and (saved is not None or tables[0].source == tables[1].source)
+        may_be_one_file = len(tables) == 2 and (saved is not None or tables[0].source == tables[1].source)
         options: dict[str, Any] = {"ks": ks, "matching": matching, "qrels": qrels, "ties": ties, "device": device}
-        options |= {"leave_out": itself if is_same_file else None, "hubness": saved.bias if saved else hubness}
-        result = retrieval(*tables, metric=metric, index=index, both_directions=qrels is None, **options)
+        options |= {"leave_out": itself if may_be_one_file else None, "hubness": saved.bias if saved else hubness}
+        result = retrieval(*tables, metric=metric, index=index, **options)
 
     if searcher and run is not None:
         found = searcher.search(tables[0], top or RUN_DEPTH, leave_out=itself)
@@ -148,36 +130,45 @@ def _agreed_metric(metric: Metric | None, saved: Index | None, model: Any) -> Me
     return saved.metric if saved else metric or "cosine"
 
 
-def _through(
-    towers: Towers, tables: list[Table], saved: Index | None, side: str | None
-) -> tuple[list[Table], list[int]]:
-    """The tables in the aligner's space, and the side of each. A saved index is there already."""
+def _read(queries: Any, gallery: Any, saved: Index | None, *, find_key: bool) -> list[Table]:
+    first = as_table(queries, "queries")
+    if gallery is None:
+        return [first]
     if saved is None:
-        sides = towers.choose_sides(tables, side, None)
-        return [towers.embedded(*each) for each in zip(tables, sides, strict=True)], sides
-    if saved.made_by is not None and saved.made_by.space != towers.maker.space:
-        raise ValueError(
-            f"{tables[1].source} was made by {saved.made_by.description}, and not by {towers.maker.description} as it "
-            "is now: if that was trained again, build the index again"
-        )
-    # An index with no record of its side is from a time when a gallery was always side b.
-    sides = towers.choose_sides(tables[:1], side, saved.notes.get("side", "b"))
-    return [towers.embedded(tables[0], sides[0]), tables[1]], sides
+        second = as_table(gallery, "gallery")
+    else:
+        second = saved.as_table("the index" if gallery is saved else str(gallery))
+    has_labels = first.labels is not None and second.labels is not None
+    # The key is found before any model runs, since a key of numbers may still be among the features.
+    return list(with_shared_ids(first, second)) if find_key and not has_labels else [first, second]
 
 
-def _beside(saved: Index, tables: list[Table], model: Any) -> list[Table]:
+def _beside(saved: Index, tables: list[Table], towers: Towers | None) -> list[Table]:
     """The queries in the index's columns, and its gallery with only the keys that the queries can use."""
     queries, gallery = tables
-    if model is None and "side" in saved.notes and saved.made_by and queries.made_by is None:
+    if towers is None and "side" in saved.notes and saved.made_by and queries.made_by is None:
         raise ValueError(f"{gallery.source} was made through {saved.made_by.description}: give that as --model")
-    queries = replace(
-        queries, features=rows_like(queries, "queries", saved.columns, saved.made_by), names=saved.columns
-    )
-    is_by_row = queries.row_names is None and saved.ids.dtype.kind in "iu"
-    labels = None if queries.labels is None else gallery.labels
-    return comparable(
-        [queries, replace(gallery, ids=None if is_by_row else gallery.ids, labels=labels)], find_key=False
-    )
+    features = rows_like(queries, "queries", saved.columns, saved.made_by)
+    is_by_row = queries.row_names is None and saved.notes.get("is_by_row", saved.ids.dtype.kind in "iu")
+    gallery = replace(gallery, ids=None if is_by_row else gallery.ids)
+    gallery = replace(gallery, labels=None if queries.labels is None else gallery.labels)
+    return comparable([replace(queries, features=features, names=saved.columns), gallery], find_key=False)
+
+
+def _typical_rows(hubness: Any, saved: Index | None, towers: Towers | None, sides: list[int]) -> Any:
+    """None, "queries", or a tuple of the typical queries and any typical gallery items."""
+    if saved and hubness is not None:
+        raise ValueError("a saved index has the hubness correction that it was built with: build it again to change it")
+    if hubness is None or (isinstance(hubness, str) and hubness == "queries"):
+        return hubness
+    tables = [as_table(each, "hubness") for each in (hubness if isinstance(hubness, tuple) else [hubness])]
+    return tuple(map(towers.embedded, tables, (sides[0], sides[-1])) if towers else tables)
+
+
+def _own_rows(tables: list[Table], saved: Index | None) -> np.ndarray:
+    if saved and saved.metric == "cosine":  # it holds its rows at length 1
+        return own_rows([replace(tables[0], features=unit_rows(tables[0].features)), tables[1]])
+    return own_rows(tables)
 
 
 def _listed(index: Index, queries: Table, top: int, itself: np.ndarray, towers: Towers | None) -> Listing:

@@ -10,8 +10,8 @@ def find_itself(
 ) -> np.ndarray:
     """For each query, the gallery row with the same numbers and the same code, or -1.
 
-    Where codes `are_names` of single things, any such row is the query. Otherwise a few rows may be equal by
-    chance, so they count only if one side is wholly within the other.
+    A few rows may be equal by chance, or because a model is right. So they count only if one side is wholly within
+    the other or, where the codes `are_names` of single things, if every name that both sides have is such a row.
     """
     codes = codes or [np.zeros(len(side), int) for side in (queries, gallery)]
     if len(queries) > len(gallery):
@@ -36,8 +36,11 @@ def find_itself(
             itself[query] = rows.pop()
         elif not are_names:
             break
-    is_within = (itself >= 0).all() and sole_rows > max(1, len(queries) / 2)
-    return itself if are_names or is_within else np.full(len(queries), -1)
+    if are_names:
+        is_within = np.isin(codes[0][itself < 0], codes[1], invert=True).all()
+    else:
+        is_within = (itself >= 0).all() and sole_rows > max(1, len(queries) / 2)
+    return itself if is_within else np.full(len(queries), -1)
 
 
 def inverted(itself: np.ndarray, gallery_rows: int) -> np.ndarray:

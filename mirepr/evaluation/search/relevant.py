@@ -13,7 +13,7 @@ from mirepr.data.tables.joining import with_same_columns, with_shared_ids
 from mirepr.data.tables.table import Table
 from mirepr.evaluation.search.itself import find_itself, inverted
 from mirepr.evaluation.search.judgements import as_judgements, names_as_text, rows_named
-from mirepr.evaluation.search.sides import Relevance
+from mirepr.evaluation.search.ranking.sides import Relevance
 from mirepr.messages import tell
 from mirepr.provenance import check_same_maker
 

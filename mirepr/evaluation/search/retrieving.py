@@ -14,12 +14,12 @@ from mirepr.evaluation.search.exact import Metric, check_metric
 from mirepr.evaluation.search.hubness import with_biases
 from mirepr.evaluation.search.index import Kind, bias_for
 from mirepr.evaluation.search.judgements import names_as_text
-from mirepr.evaluation.search.rank_metrics import RankMetrics
-from mirepr.evaluation.search.ranking import exact_standings, searched_standings, with_ties_by_name
+from mirepr.evaluation.search.ranking.methods import exact_standings, searched_standings, with_ties_by_name
+from mirepr.evaluation.search.ranking.metrics import RankMetrics
+from mirepr.evaluation.search.ranking.sides import Direction, Relevance, Side
+from mirepr.evaluation.search.ranking.standings import Standings, joined
 from mirepr.evaluation.search.relevant import find_relevant
 from mirepr.evaluation.search.results import RetrievalResult
-from mirepr.evaluation.search.sides import Direction, Relevance, Side
-from mirepr.evaluation.search.standings import Standings, joined
 from mirepr.evaluation.search.threads import thread_map
 from mirepr.hardware import choose_device
 
@@ -69,7 +69,8 @@ def retrieval(
             the gallery holds the queries. False leaves nothing out.
         ties: "average" gives each metric its mean over the orders of tied items. "trec" orders them by id, from
             last to first, as trec_eval does.
-        device: "cuda" ranks on a GPU, in float64. "auto" does so if there is one.
+        device: "cuda" ranks on a GPU, in float64. "auto" does so if there is one. "mps" has no float64, and
+            ranks on the CPU.
 
     >>> images, captions = [[1, 0], [0, 1]], [[1, 0.1], [0.2, 1], [0.1, 1]]
     >>> result = retrieval(images, captions, ["cat", "dog"], ["cat", "cat", "dog"])
@@ -126,7 +127,7 @@ def _corrected(tables: list[Table], hubness: Any, metric: Metric, directions: in
     sides = [tables[0], tables[-1]]
     if isinstance(hubness, str) and hubness == "queries":
         hubness = tuple(sides)
-    references = hubness if isinstance(hubness, tuple) and len(hubness) == 2 else (hubness,)
+    references = hubness if isinstance(hubness, tuple) and len(hubness) <= 2 else (hubness,)
     biases = [np.zeros(len(side)) for side in sides]
     for side, reference in enumerate(references[:directions]):
         biases[1 - side] = bias_for(sides[1 - side], reference, metric)

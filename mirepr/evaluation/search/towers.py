@@ -1,11 +1,13 @@
 """Putting tables of features through an aligner, each on its own side."""
 
 import os
+import warnings
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from mirepr.data.tables.table import Table, are_positions, plain_name
+from mirepr.evaluation.search.index import Index
 from mirepr.messages import tell
 from mirepr.models.aligner import Aligner, load_aligner
 from mirepr.models.modules import weights_fingerprint
@@ -25,7 +27,24 @@ class Towers:
             raise ValueError(f"{table.source} is not of side {SIDES[side]}: {reason}")
         return replace(table, features=self.aligner.embed_table(table, side), names=None, made_by=self.maker)
 
-    def choose_sides(self, tables: list[Table], side: str | None, index_side: str | None) -> list[int]:
+    def embed_all(self, tables: list[Table], saved: Index | None, side: str | None) -> tuple[list[Table], list[int]]:
+        """The queries and any gallery in the aligner's space, and the side of each. A saved index is there already."""
+        if saved is None:
+            sides = self._choose_sides(tables, side, None)
+            return list(map(self.embedded, tables, sides)), sides
+        if saved.made_by is None:
+            warnings.warn(
+                f"{tables[1].source} does not record its model, so nothing shows that this one made it", stacklevel=3
+            )
+        elif saved.made_by.space != self.maker.space:
+            raise ValueError(
+                f"{tables[1].source} was made by {saved.made_by.description}, and not by {self.maker.description} as "
+                "it is now: if that was trained again, build the index again"
+            )
+        sides = self._choose_sides(tables[:1], side, saved.notes.get("side", "b"))
+        return [self.embedded(tables[0], sides[0]), tables[1]], sides
+
+    def _choose_sides(self, tables: list[Table], side: str | None, index_side: str | None) -> list[int]:
         """The side of the queries and of any gallery, if `side`, the index or the tables themselves settle it."""
         if side is not None and side.lower() not in tuple(SIDES):
             raise ValueError(f'side must be "a" or "b", got {side!r}')

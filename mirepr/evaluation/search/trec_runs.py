@@ -11,11 +11,11 @@ import numpy as np
 from mirepr.arrays import reading
 from mirepr.evaluation.search.index import Matches
 from mirepr.evaluation.search.judgements import as_judgements, names_as_text, rows_named
-from mirepr.evaluation.search.rank_metrics import RankMetrics
+from mirepr.evaluation.search.ranking.metrics import RankMetrics
+from mirepr.evaluation.search.ranking.sides import Relevance
+from mirepr.evaluation.search.ranking.standings import listed_standings
 from mirepr.evaluation.search.results import RetrievalResult
 from mirepr.evaluation.search.retrieving import summarised, whole_numbers
-from mirepr.evaluation.search.sides import Relevance
-from mirepr.evaluation.search.standings import listed_standings
 from mirepr.files import atomic_write
 
 RUN_DEPTH = 1000  # the number of items that TREC takes for each query

@@ -1,6 +1,7 @@
 import pytest
 
-from mirepr.evaluation.search import counting, ranking, retrieving, sorting
+from mirepr.evaluation.search import retrieving
+from mirepr.evaluation.search.ranking import counting, methods, sorting
 
 
 @pytest.fixture(params=["counted", "small tiles", "sorted", "at once", "mixed", "in torch"])
@@ -8,11 +9,11 @@ def any_method(request, monkeypatch):
     if request.param == "small tiles":
         monkeypatch.setattr(counting, "TILE_SHAPE", (11, 17))
     if request.param == "sorted":
-        monkeypatch.setattr(ranking, "MAX_COUNTED", 0)
+        monkeypatch.setattr(methods, "MAX_COUNTED", 0)
     if request.param in ("sorted", "mixed", "in torch"):
         monkeypatch.setattr(sorting, "SCORES_AT_ONCE", 500)
     if request.param in ("mixed", "at once"):
-        monkeypatch.setattr(ranking, "MAX_COUNTED", 2 if request.param == "mixed" else 0)
+        monkeypatch.setattr(methods, "MAX_COUNTED", 2 if request.param == "mixed" else 0)
     if request.param == "in torch":  # what a GPU runs
         on_device = sorting.standings_on_device
         monkeypatch.setattr(

@@ -129,3 +129,9 @@ def test_a_run_with_ties_goes_by_id_as_in_trec_eval(tmp_path):
     run, qrels = as_run(random.integers(3, size=(12, 40))), random_qrels(random)
     (tmp_path / "run").write_text("".join(f"{a} Q0 {b} 0 {x} other\n" for a in run for b, x in run[a].items()))
     assert_each_query_agrees(score_run(tmp_path / "run", qrels, KS), trec_scores(qrels, run, KS))
+
+
+@pytest.mark.usefixtures("any_method")
+def test_a_gallery_with_none_of_the_relevant_items_scores_nothing():
+    result = retrieval(np.ones((1, 2)), np.eye(2), ["q"], ["a", "b"], qrels={"q": {"a": 0, "absent": 1}})
+    assert (result.map, result.ndcg, result.median_rank, result.reverse.mrr) == (0, 0, np.inf, 0)

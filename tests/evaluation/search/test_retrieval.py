@@ -12,7 +12,8 @@ from search_data import clustered, trec_scores
 
 from mirepr.data import Table
 from mirepr.evaluation import retrieval
-from mirepr.evaluation.search import ranking, threads
+from mirepr.evaluation.search import threads
+from mirepr.evaluation.search.ranking import methods
 from mirepr.provenance import Maker
 
 KS = (1, 3, 10)
@@ -95,7 +96,7 @@ def test_a_metric_is_its_mean_over_the_orders_of_tied_items(items, max_counted):
     scores, relevant = map(np.array, zip(*items, strict=True))
     assume(relevant.any())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranking, "MAX_COUNTED", max_counted)
+        patch.setattr(methods, "MAX_COUNTED", max_counted)
         result = retrieval([[0.3]], scores[:, None], [True], relevant, KS, metric="dot", matching=[3])
     assert_agrees(result, over_every_order(scores, relevant))
 
@@ -252,3 +253,9 @@ def test_every_device_gives_the_same_scores(device):
     )
     with pytest.raises(ValueError, match="device 'tpu' is not available"):
         retrieval(x, y, x_ids, y_ids, device="tpu")
+
+
+def test_pairs_that_a_model_makes_equal_are_not_taken_for_one_row():
+    codes = np.random.default_rng(0).choice([-1.0, 1.0], (40, 16))
+    other, ids = codes * np.where(np.arange(40)[:, None] < 10, -1, 1), np.arange(40).astype(str)
+    assert retrieval(Table(codes, ids), Table(other, ids)).hit_rate[1] == 0.75

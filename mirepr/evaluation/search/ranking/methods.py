@@ -6,12 +6,12 @@ from itertools import chain
 import numpy as np
 import torch
 
-from mirepr.evaluation.search import sorting
-from mirepr.evaluation.search.counting import counted_standings
 from mirepr.evaluation.search.exact import Metric
 from mirepr.evaluation.search.index import Index, Kind
-from mirepr.evaluation.search.sides import Direction
-from mirepr.evaluation.search.standings import Standings, listed_standings
+from mirepr.evaluation.search.ranking import sorting
+from mirepr.evaluation.search.ranking.counting import counted_standings
+from mirepr.evaluation.search.ranking.sides import Direction
+from mirepr.evaluation.search.ranking.standings import Standings, listed_standings
 from mirepr.evaluation.search.threads import Map
 from mirepr.pairs.kernels import inner_products
 

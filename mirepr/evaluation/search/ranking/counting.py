@@ -13,8 +13,8 @@ from itertools import product
 import numpy as np
 import torch
 
-from mirepr.evaluation.search.sides import Direction
-from mirepr.evaluation.search.standings import PairScores, Standings, Targets
+from mirepr.evaluation.search.ranking.sides import Direction
+from mirepr.evaluation.search.ranking.standings import PairScores, Standings, Targets
 from mirepr.evaluation.search.threads import Map, spans
 from mirepr.pairs.kernels import inner_products
 

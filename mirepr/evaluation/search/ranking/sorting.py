@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from mirepr.evaluation.search.sides import Direction
-from mirepr.evaluation.search.standings import Standings, Targets
+from mirepr.evaluation.search.ranking.sides import Direction
+from mirepr.evaluation.search.ranking.standings import Standings, Targets
 from mirepr.evaluation.search.threads import Map, spans
 
 SCORES_AT_ONCE = 2**23

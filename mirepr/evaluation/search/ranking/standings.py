@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mirepr.evaluation.search.sides import Direction, Relevance
+from mirepr.evaluation.search.ranking.sides import Direction, Relevance
 
 # Takes the two rows of each of some pairs, and gives their float64 scores.
 PairScores = Callable[[np.ndarray, np.ndarray], np.ndarray]

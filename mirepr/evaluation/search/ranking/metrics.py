@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mirepr.evaluation.search.sides import Relevance
-from mirepr.evaluation.search.standings import Standings
+from mirepr.evaluation.search.ranking.sides import Relevance
+from mirepr.evaluation.search.ranking.standings import Standings
 
 
 class RankMetrics:
