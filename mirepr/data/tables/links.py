@@ -59,6 +59,11 @@ class KeyColumn:
         return is_row_number_name(self.name) and not self.is_ids
 
     @property
+    def names_rows(self) -> bool:
+        """Whether these are a table's ids, or the ids of the texts in a file of embeddings."""
+        return self.is_ids or self.name == "names"
+
+    @property
     def names_files(self) -> bool:
         return looks_like_file(self.top[0])
 
@@ -159,8 +164,10 @@ def _may_link(a: KeyColumn, b: KeyColumn) -> bool:
     if (a.is_ids and b.is_ids) or plain_name(a.name) == plain_name(b.name) or not (a.is_numeric or b.is_numeric):
         return True
     if a.is_numeric and b.is_numeric:
-        return any(x.is_ids and is_id_name(y.name) and not y.counts_rows for x, y in ((a, b), (b, a)))
-    return any(x.names_files and (y.is_ids or is_id_name(y.name)) for x, y in ((a, b), (b, a)))
+        if a.names_rows and b.names_rows:
+            return True
+        return any(x.names_rows and is_id_name(y.name) and not y.counts_rows for x, y in ((a, b), (b, a)))
+    return any(x.names_files and (y.names_rows or is_id_name(y.name)) for x, y in ((a, b), (b, a)))
 
 
 def _linked(a: KeyColumn, b: KeyColumn) -> Link:

@@ -132,6 +132,13 @@ def test_three_tables_come_in_one_order():
     assert [table.features[:, 0].tolist() for table in joined] == [frames[0]["x"].tolist()] * 3
 
 
+@pytest.mark.parametrize("column", ["id", "doc_id"])
+def test_embeddings_of_texts_meet_their_numeric_ids(column):
+    texts = Table(TRUTH[:, None], keys={"names": np.array(NUMBERS).astype(str)})
+    data = read_pairs(texts, shuffled(side(**{column: NUMBERS})))
+    assert np.array_equal(data.a, data.b)
+
+
 def test_embeddings_meet_their_captions(tmp_path):
     arrays = {"x_train": TRUTH[:, None], "y_train": np.zeros(ROWS, int), "names_train": FILES}
     np.savez(tmp_path / "e.npz", format_version=1, classes=["pet"], **arrays)
