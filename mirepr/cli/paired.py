@@ -1,130 +1,107 @@
 """mirepr align and mirepr audit"""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import mirepr
 from mirepr.cli import table_options as tables
-from mirepr.cli.console import (
-    LOSS_NAMES,
-    Device,
-    Json,
-    Out,
-    Overwrite,
-    Progress,
-    Seed,
-    in_panel,
-    more_settings,
-    parse_options,
-    show,
-    working,
-)
-from mirepr.cli.reports import match_rows, show_matches, show_retrieval, show_rows
-from mirepr.training.tasks.align.settings import AlignSettings as Defaults
+from mirepr.cli.console import Json, show, working
+from mirepr.cli.flags import with_flags_of
+from mirepr.cli.reports import show_matches, show_retrieval, show_rows
+from mirepr.messages import is_first_process
+from mirepr.training.tasks.align.settings import AlignSettings, AuditSettings, holds_images
 
-A = Annotated[Path, typer.Argument(help=f"Features: {tables.FORMATS}.")]
-B = Annotated[Path, typer.Argument(help="Features whose rows pair with A's, in order.")]
-Loss = Annotated[str, in_panel("Model", LOSS_NAMES)]
-Epochs = Annotated[int, in_panel("Model", "The most to train for. Validation usually stops it sooner.")]
-Options = Annotated[list[str] | None, more_settings("hidden=1024, lr=0.001 or temperature=0.1")]
+A = Annotated[Path, typer.Argument(help=f"A file of features ({tables.FORMATS}), or a folder or zip of images.")]
+B = Annotated[
+    Path | None,
+    typer.Argument(
+        help="A file of features, whose rows pair with A's by a key that both have, or else in order. "
+        "For images, their captions: COCO's JSON, a Karpathy split, or a table of file and caption.",
+        show_default="the captions that lie with the images",
+    ),
+]
 
 
+@with_flags_of(AlignSettings)
 def align(
+    settings: dict[str, Any],
     a: A,
-    b: B,
-    out: Out,
-    test: Annotated[str, typer.Option(help="A share of the rows, or a slice of them such as ::4.")] = "0.2",
-    examples: Annotated[int, typer.Option(min=0, help="Test queries to show with their best matches.")] = 3,
+    b: B = None,
+    examples: Annotated[int, typer.Option(min=0, help="How many test queries to show with their best matches.")] = 3,
     features: tables.Features = None,
     id: tables.Id = None,
     label: tables.Label = None,
     header: tables.Header = None,
     decimal: tables.Decimal = None,
-    loss: Loss = Defaults.loss,
-    epochs: Epochs = Defaults.epochs,
-    options: Options = None,
-    seed: Seed = Defaults.seed,
-    device: Device = "auto",
-    progress: Progress = True,
-    overwrite: Overwrite = False,
+    encoding: tables.Encoding = None,
+    sheet: tables.Sheet = None,
     json: Json = False,
 ) -> None:
-    """Train two towers on paired features, so that a row of A finds its row of B."""
+    """Learn one space for paired features, or images and captions, in which a row of A finds its row of B."""
     with working():
-        settings = {"loss": loss, "epochs": epochs, "seed": seed, "device": device, **parse_options(options)}
-        first, second = tables.read_tables([a, b], features, id, label, header, decimal)
-        import mirepr
-        from mirepr.evaluation import Index
-        from mirepr.training.tasks.align.pairs_file import read_scored_pairs
+        inputs = _inputs(a, b, features, id, label, header, decimal, encoding, sheet)
+        run = mirepr.align(**inputs, **settings)
+        if not is_first_process():
+            return
+        from mirepr.training.tasks.align.pairs_file import example_matches
 
-        run = mirepr.align(
-            first, second, out=out, test=_parse_test(test), overwrite=overwrite, progress=progress, **settings
-        )
-        metrics, pairs, aligner = run.metrics, read_scored_pairs(run), mirepr.load_aligner(out)
+        metrics, matches = run.metrics, example_matches(run, examples)
     if json:
         show(metrics, as_json=True)
         return
-    rows = (pairs["split"] == "test").nonzero()[0]
-    if len(rows):
-        show_retrieval(metrics, "A → B", "B → A")
-        if "by_label" in metrics:
-            show_retrieval(metrics["by_label"], "A → B by label", "B → A by label")
-    if len(rows) and examples:
-        names, shown = pairs.get("id", pairs["row"]), rows[:: max(1, len(rows) // examples)][:examples]
-        found = Index(aligner.embed_b(second.features[rows]), names[rows]).search(
-            aligner.embed_a(first.features[shown]), 5
-        )
-        show_matches(match_rows(names[shown].tolist(), found, aligner))
-    show(
-        {name: metrics[name] for name in ("mean_pmi", "best_epoch", "train_seconds") if name in metrics}
-        | {"folder": out},
-        False,
-    )
+    first, second = ("image", "text") if holds_images(a) else "AB"
+    for scores, remark in ((metrics, ""), (metrics.get("by_label", {}), " by label")):
+        if "intervals" in scores:
+            show_retrieval(scores, f"{first} → {second}{remark}", f"{second} → {first}{remark}")
+    if matches:
+        show_matches(matches)
+    summary = {name: x for name, x in metrics.items() if name.endswith(("_share", "_pmi", "_epoch", "_seconds"))}
+    if "frozen" in metrics:
+        summary |= {f"{name} before fine-tuning": metrics["frozen"][name] for name in ("hit_rate@1", "hit_rate@10")}
+    show({**summary, "folder": run.folder}, as_json=False)
 
 
-def _parse_test(text: str) -> Any:
-    if re.fullmatch(r"(-?\d+)?(:(-?\d+)?){1,2}", text):
-        return slice(*(int(part) if part else None for part in text.split(":")))
-    try:
-        return float(text)
-    except ValueError:
-        raise ValueError(f"--test takes a share such as 0.2, or a slice such as ::4, got {text!r}") from None
-
-
+@with_flags_of(AuditSettings)
 def audit(
+    settings: dict[str, Any],
     a: A,
-    b: B,
-    out: Annotated[Path | None, typer.Option(help="A folder for every pair's score.", metavar="DIR")] = None,
-    top: Annotated[int, typer.Option(min=0, help="Pairs to list.")] = 20,
-    folds: Annotated[int, typer.Option(help="Models to train, each with a part of the pairs held out.")] = 5,
+    b: B = None,
+    top: Annotated[int, typer.Option(min=0, help="How many pairs to list.")] = 20,
     features: tables.Features = None,
     id: tables.Id = None,
     label: tables.Label = None,
     header: tables.Header = None,
     decimal: tables.Decimal = None,
-    loss: Loss = Defaults.loss,
-    epochs: Epochs = Defaults.epochs,
-    options: Options = None,
-    seed: Seed = Defaults.seed,
-    device: Device = "auto",
-    progress: Progress = True,
-    overwrite: Overwrite = False,
+    encoding: tables.Encoding = None,
+    sheet: tables.Sheet = None,
     json: Json = False,
 ) -> None:
     """List the pairs least likely to belong together, each scored by a model that did not train on it."""
     with working():
-        settings = {"loss": loss, "epochs": epochs, "seed": seed, "device": device, **parse_options(options)}
-        sides = tables.read_tables([a, b], features, id, label, header, decimal)
-        import mirepr
-
-        result = mirepr.audit(*sides, folds=folds, out=out, overwrite=overwrite, progress=progress, **settings)
-    ids = next((side.ids for side in sides if side.ids is not None), None)
-    suspects = [
-        {"row": int(row), **({} if ids is None else {"id": str(ids[row])}), "pmi": float(result.pmi[row])}
-        for row in result.suspects[:top]
-    ]
+        result = mirepr.audit(**_inputs(a, b, features, id, label, header, decimal, encoding, sheet), **settings)
+    suspects = result.worst(top)
     if not json and suspects:
-        show_rows(suspects, {"row": "row (from 0)", "pmi": "PMI"})
+        show_rows(suspects, {"row": "pair (from 0)", "row_a": "row of A", "row_b": "row of B", "pmi": "PMI"})
     show({**result.summary(), **({"suspects": suspects} if json else {})}, json)
+
+
+def _inputs(
+    a: Path,
+    b: Path | None,
+    features: list[str] | None,
+    id: list[str] | None,
+    label: list[str] | None,
+    header: bool | None,
+    decimal: str | None,
+    encoding: str | None,
+    sheet: str | None,
+) -> dict[str, Any]:
+    """The arguments of the Python call that say what to read."""
+    if b is not None and not holds_images(a):
+        sides = tables.read_tables([a, b], features, id, label, header, decimal, encoding=encoding, sheet=sheet)
+        return dict(zip("ab", sides, strict=True))
+    if holds_images(a) and (features or decimal or sheet or header is not None):
+        raise ValueError("--features, --header, --decimal and --sheet go with files of features, and not with images")
+    return {"a": a, "b": b, "ids": id and id[-1], "labels": label and label[-1], "encoding": encoding}

@@ -27,15 +27,18 @@ class Calibration(nn.Module):
     def forward(self, cosines: np.ndarray) -> np.ndarray:
         return np.interp(cosines, self.cosines.numpy(force=True), self.values.numpy(force=True))
 
-    def fit(self, x: Tensor, y: Tensor) -> None:
-        """By logistic regression on held-out unit rows, in random order: is this pair a match or not?"""
+    def fit(self, x: Tensor, y: Tensor, steepness: float = 1) -> None:
+        """By logistic regression on held-out unit rows, in random order: is this pair a match or not?
+
+        `steepness` says how many times as steep as that of towers alone the curve is expected to be.
+        """
         positives = (x * y).sum(1).double()
         shifts = range(1, min(len(x), 1 + _MAX_NEGATIVES // len(x)))
         negatives = torch.cat([(x * y.roll(shift, 0)).sum(1) for shift in shifts]).double()
         knots = torch.tensor([-1.001, *np.quantile(positives, _BENDS), 1.001])
         # How far along each piece a cosine is, from the middle bend, so that slopes and level are fitted apart.
         matching, other, at_knots = (
-            z[:, None].clamp(knots[:-1], knots[1:]) - knots[2].clamp(knots[:-1], knots[1:])
+            steepness * (z[:, None].clamp(knots[:-1], knots[1:]) - knots[2].clamp(knots[:-1], knots[1:]))
             for z in (positives, negatives, knots)
         )
         level, log_slopes = knots.new_zeros((), requires_grad=True), knots.new_ones(len(knots) - 1, requires_grad=True)

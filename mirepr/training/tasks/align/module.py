@@ -1,73 +1,101 @@
-"""The Lightning module that trains two towers, stops early, and calibrates their scores."""
+"""The Lightning modules that train two sides to agree, and stop early on validation pairs."""
 
-import copy
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mirepr.data.tables.paired import PairedData
 from mirepr.losses import InfoNCELoss, create_loss
-from mirepr.models.aligner import Aligner
+from mirepr.models.aligner import Aligner, standardisation
+from mirepr.models.modules import evaluating
+from mirepr.stopping import BestAverage, best_check, has_stalled
 from mirepr.training.loop.module import EpochModule
-from mirepr.training.tasks.align.settings import TowerSettings
+from mirepr.training.tasks.align.settings import TOWER_DIM, TowerSettings
+from mirepr.training.tasks.align.splits import Splits, match_keys
 
-# Small data is passed over several times in an epoch, so that patience means about as much at any size.
-_MIN_STEPS_PER_EPOCH = 32
+CURVES = {"loss": "loss", "validation_mi": "MI on validation pairs (nats)"}
 _AVERAGED_STEPS = 50
-# Validation scores every pair of its rows, so it takes no more than this many.
-_MAX_VALIDATION_ROWS = 4096
 _VALIDATION_TEMPERATURES = (0.025, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2, 0.4, 1.0)
 
 
-class TowerModule(EpochModule):
+class PairBatches:
+    """The training pairs in random batches. Each is both sides' inputs, and what says which rows match."""
+
+    # Small data is passed over several times in an epoch, so that patience means about as much at any size.
+    least_steps = 32
+
+    def __init__(self, data: PairedData, rows: np.ndarray, settings: TowerSettings) -> None:
+        self.data, self.rows, self.seed = data, rows, settings.seed
+        self.batches_per_pass = max(1, len(rows) // settings.batch_size)
+        self.passes = -(-self.least_steps // self.batches_per_pass)
+        self.keys, self.key_name = match_keys(data, settings), "labels" if settings.supervised else "ids"
+        self.has_repeated_keys = len(np.unique(self.keys[rows])) < len(rows)
+
+    def __len__(self) -> int:
+        return self.passes * self.batches_per_pass
+
+    def rows_of(self, epoch: int) -> Iterator[np.ndarray]:
+        random = np.random.default_rng([self.seed, epoch])
+        for _ in range(self.passes):
+            yield from np.array_split(random.permutation(self.rows), self.batches_per_pass)
+
+    def epoch(self, epoch: int) -> Iterator[tuple[Any, Any, dict[str, Tensor]]]:
+        for rows in self.rows_of(epoch):
+            yield torch.from_numpy(self.data.a[rows]), torch.from_numpy(self.data.b[rows]), self.named_keys(rows)
+
+    def named_keys(self, rows: np.ndarray) -> dict[str, Tensor]:
+        return {self.key_name: torch.from_numpy(self.keys[rows])} if self.has_repeated_keys else {}
+
+
+class PairModule(EpochModule):
     """Trains `trained`. `average` follows its weights, and `best` is the average at its best epoch."""
 
-    def __init__(self, data: PairedData, train: np.ndarray, validation: np.ndarray, settings: TowerSettings) -> None:
-        data.require_pairs(training=train, validation=validation)
-        batches = _PairBatches(data, train, settings)
+    def __init__(
+        self, trained: nn.Module, batches: PairBatches, splits: Splits, settings: TowerSettings, **for_loss: Any
+    ) -> None:
         super().__init__(batches, settings.seed, settings.epochs * len(batches))
-        self.settings = settings
-        rows = np.random.default_rng(0).permutation(validation)[:_MAX_VALIDATION_ROWS]
-        self._validation = data.a[rows], data.b[rows]
+        self.settings, self.checked, self.trained = settings, splits.checked, trained
+        self._weights = BestAverage(trained, _AVERAGED_STEPS)
+        self.average, self.best = self._weights.average, self._weights.best
+        self._checked_labels = torch.from_numpy(batches.keys[self.checked]) if settings.supervised else None
+        options = {"temperature": settings.temperature, "negatives": "cross", **for_loss}
+        self.loss = create_loss(settings.loss, **options | settings.loss_options)
 
-        torch.manual_seed(settings.seed)
-        shape = {name: getattr(settings, name) for name in ("hidden", "depth", "dim", "dropout", "noise")}
-        self.trained = Aligner([data.a.shape[1], data.b.shape[1]], [table.names for table in data.tables], **shape)
-        for tower, features in zip(self.trained.towers, (data.a, data.b), strict=True):
-            tower.fit_standardisation(features[train])  # type: ignore[operator]
-        self.average, self.best = (copy.deepcopy(self.trained).requires_grad_(False) for _ in range(2))
-        self.loss = create_loss(
-            settings.loss, temperature=settings.temperature, negatives="cross", **settings.loss_options
-        )
+    def validation_mi(self, model: Any) -> float:
+        raise NotImplementedError
+
+    def bound(self, x: Tensor, y: Tensor, temperatures: tuple[float, ...] = _VALIDATION_TEMPERATURES) -> float:
+        """InfoNCE's bound at its best temperature: smooth, and the same measure whichever loss is trained."""
+        if self._checked_labels is None:
+            return max(InfoNCELoss(temperature).estimate(x, y).mi for temperature in temperatures)
+        labels = self._checked_labels.to(x.device)
+        losses = (InfoNCELoss(temperature, negatives="cross")(x, y, labels=labels) for temperature in temperatures)
+        return math.log(len(x)) - float(min(losses))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            self.trained.parameters(), self.settings.lr, weight_decay=self.settings.weight_decay, fused=True
-        )
+        weights = [x for x in (*self.trained.parameters(), *self.loss.parameters()) if x.requires_grad]
+        return torch.optim.AdamW(weights, self.settings.lr, weight_decay=self.settings.weight_decay, fused=True)
 
-    def batch_loss(self, batch: tuple[Tensor, Tensor, Tensor | None], index: int) -> Tensor:
-        a, b, ids = batch
-        return self.loss(self.trained.towers[0](a), self.trained.towers[1](b), ids=ids)
-
-    @torch.no_grad()
     def on_train_batch_end(self, *_: object) -> None:
-        share = 1 / min(_AVERAGED_STEPS, self.global_step)
-        for average, current in zip(self.average.parameters(), self.trained.parameters(), strict=True):
-            average.lerp_(current, share)
-
-    def epoch_results(self) -> dict[str, float]:
-        # InfoNCE's bound at its best temperature: smooth, and the same measure whichever loss is trained.
-        x, y = self._embedded(self.average)
-        mi = max(InfoNCELoss(temperature).estimate(x, y).mi for temperature in _VALIDATION_TEMPERATURES)
-        if all(mi > row["validation_mi"] for row in self.history):
-            self.best.load_state_dict(self.average.state_dict())
-        return {"validation_mi": mi}
+        self._weights.update(self.global_step)
 
     @property
-    def best_epoch(self) -> dict[str, float]:
-        return max(self.history, key=lambda row: row["validation_mi"])
+    def scores(self) -> list[float]:
+        """On validation, before training and then after each epoch."""
+        return [self.notes.get("starting_mi", -math.inf), *(row["validation_mi"] for row in self.history)]
+
+    @property
+    def best_epoch(self) -> int:
+        return best_check(self.scores)
+
+    def epoch_results(self) -> dict[str, float]:
+        mi = self.validation_mi(self.average)
+        self._weights.keep_if_best([*self.scores, mi])
+        return {"validation_mi": mi}
 
     def end_epoch(self) -> None:
         super().end_epoch()
@@ -77,31 +105,33 @@ class TowerModule(EpochModule):
         self._stop_if_stalled()  # a run may resume from its last epoch
 
     def _stop_if_stalled(self) -> None:
-        if self.history and len(self.history) - self.best_epoch["epoch"] >= self.settings.patience:
+        if has_stalled(self.scores, self.settings.patience):
             self.trainer.should_stop = True
 
-    def calibrated(self) -> Aligner:
-        self.best.pmi_of_cosine.fit(*self._embedded(self.best))
-        return self.best.eval()
 
-    def _embedded(self, aligner: Aligner) -> tuple[Tensor, Tensor]:
-        a, b = self._validation
-        return torch.from_numpy(aligner.embed_a(a)), torch.from_numpy(aligner.embed_b(b))
+class TowerModule(PairModule):
+    """Trains an aligner's two towers on fixed features."""
 
+    best: Aligner
 
-class _PairBatches:
-    def __init__(self, data: PairedData, rows: np.ndarray, settings: TowerSettings) -> None:
-        self.data, self.rows, self.seed = data, rows, settings.seed
-        self.batches_per_pass = max(1, len(rows) // settings.batch_size)
-        self.passes = -(-_MIN_STEPS_PER_EPOCH // self.batches_per_pass)
-        self.has_repeated_ids = len(np.unique(data.groups[rows])) < len(rows)
+    def __init__(self, data: PairedData, splits: Splits, settings: TowerSettings) -> None:
+        torch.manual_seed(settings.seed)
+        shape = {name: getattr(settings, name) for name in ("hidden", "depth", "dim", "dropout", "noise")}
+        widths, columns = [data.a.shape[1], data.b.shape[1]], [table.names for table in data.tables]
+        aligner = Aligner(widths, columns, **shape | {"dim": settings.dim or TOWER_DIM})
+        for tower, features in zip(aligner.towers, (data.a, data.b), strict=True):
+            tower.mean, tower.gain = standardisation(features[splits.train])
+        super().__init__(aligner, PairBatches(data, splits.train, settings), splits, settings)
+        self._validation = [torch.from_numpy(features[self.checked]) for features in (data.a, data.b)]
+        for tower in aligner.towers if settings.compile else ():
+            tower.compile()
 
-    def __len__(self) -> int:
-        return self.passes * self.batches_per_pass
+    def batch_loss(self, batch: tuple[Tensor, Tensor, dict[str, Tensor]], index: int) -> Tensor:
+        a, b, keys = batch
+        towers: Any = self.trained.towers
+        return self.loss(towers[0](a), towers[1](b), **keys)
 
-    def epoch(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
-        random, data = np.random.default_rng([self.seed, epoch]), self.data
-        for _ in range(self.passes):
-            for rows in np.array_split(random.permutation(self.rows), self.batches_per_pass):
-                ids = torch.from_numpy(data.groups[rows]) if self.has_repeated_ids else None
-                yield torch.from_numpy(data.a[rows]), torch.from_numpy(data.b[rows]), ids
+    def validation_mi(self, model: Aligner) -> float:
+        self._validation = [rows.to(self.device) for rows in self._validation]
+        with evaluating(model):
+            return self.bound(*(model.side(side)(rows) for side, rows in enumerate(self._validation)))

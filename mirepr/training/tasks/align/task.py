@@ -1,88 +1,90 @@
-"""`align`: from paired features to scored, calibrated towers."""
+"""`align`: from paired features, or images and captions, to one calibrated space for both."""
 
 from typing import Any
 
-import numpy as np
-
-from mirepr.arrays import as_numpy
-from mirepr.data.tables.paired import PairedData, read_pairs
-from mirepr.evaluation import retrieval
 from mirepr.messages import tell
-from mirepr.models.aligner import Aligner
+from mirepr.models.aligner import TUNED_ENCODERS_FILE
 from mirepr.training.loop.fitting import run_task
-from mirepr.training.loop.processes import joined_processes
-from mirepr.training.loop.resuming import Claim, resumed_settings
-from mirepr.training.loop.run_folder import LOOP_FILES, Run
+from mirepr.training.loop.processes import Processes, joined_processes
+from mirepr.training.loop.resuming import Claim, earlier_record, with_stored_values
+from mirepr.training.loop.run_folder import LOOP_FILES, Record, Run
 from mirepr.training.schema import takes
-from mirepr.training.tasks.align.module import TowerModule
-from mirepr.training.tasks.align.pairs_file import PAIRS_FILE, write_pairs
-from mirepr.training.tasks.align.settings import AlignSettings
-
-_CURVES = {"loss": "loss", "validation_mi": "MI on validation pairs (nats)"}
+from mirepr.training.tasks.align.blending import describe_shares, finish_aligner, sample_of
+from mirepr.training.tasks.align.inputs import Features, read_inputs
+from mirepr.training.tasks.align.module import CURVES, TowerModule
+from mirepr.training.tasks.align.pairs_file import MATCHES_FILE, PAIRS_FILE
+from mirepr.training.tasks.align.results import save_results
+from mirepr.training.tasks.align.settings import FINE_TUNING, AlignSettings
+from mirepr.training.tasks.align.splits import Splits, match_keys, split_pairs, stored_test
 
 
 @takes(AlignSettings)
 def align(settings: AlignSettings) -> Run:
-    """Train two towers so that row i of `a` finds row i of `b`, and score them on held-out rows.
+    """Learn one space for two kinds of data, in which each row finds its partner, and score it on held-out pairs.
 
-    It resumes, and guards its folder, as `train` does. `load_aligner(out)` gives the model.
+    Two towers are trained by contrast, validation mixes them with linear and kernel CCA (Hardoon et al., 2004),
+    and scores are corrected for hubs and calibrated as pointwise mutual information. The same call resumes a run
+    that was stopped, and returns one that is finished.
+
+    It returns the run, whose `metrics` are its scores. `load_aligner(run)` gives the model for features, and
+    `load_model(run)` the one for images and text.
+
+    >>> import tempfile, numpy as np
+    >>> a = np.random.default_rng(0).normal(size=(60, 3))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     align(a, -a, out=folder, epochs=1, hidden=8, progress=False).metrics["hit_rate@1"]
+    1.0
     """
-    run = Run(settings.out)
-    settings, _ = resumed_settings(run, "align", settings)
-    data = read_pairs(settings.a, settings.b, settings.ids, settings.labels)
-    test_rows, rest = _test_split(data, settings.test, settings.seed)
-    validation, train = data.divide(rest, [settings.validation], settings.seed)
-    splits = {"train": train, "validation": validation, "test": test_rows}
+    run, test = Run(settings.out), settings.test
+    earlier = earlier_record(run, "align", settings)
+    settings = _resolved(settings, earlier, run)
+    with joined_processes(settings.device, alone=not settings.fine_tune) as processes:
+        inputs, settings = read_inputs(settings, earlier, processes.device)
+        test = settings.test if test is None else test
+        splits = split_pairs(inputs.pairs, test, inputs.own_splits, settings)
+        match_keys(inputs.pairs, settings)  # it refuses labels that cannot be trained on
+        if earlier is None:
+            settings = settings.with_values({"test": stored_test(test, inputs.own_splits)})
+        tell(", ".join(f"{len(rows):,} {name}" for name, rows in splits._asdict().items()) + " pairs")
 
-    with joined_processes(settings.device, alone=True) as processes:
-        module = TowerModule(data, train, validation, settings)
-
-        def finish() -> dict[str, Any]:
-            aligner = module.calibrated()
-            aligner.save(run.aligner_file)
-            write_pairs(run, data, aligner.pmi(data.a, data.b), split=_split_names(splits, len(data)))
-            sizes = {f"{name}_rows": len(rows) for name, rows in splits.items()}
-            return {**_score(aligner, data, test_rows), **sizes, "best_epoch": module.best_epoch["epoch"]}
-
-        tell(", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()) + " rows")
         files = [*LOOP_FILES, run.aligner_file.name, PAIRS_FILE]
-        inputs = [settings.a, settings.b, *(table.source for table in data.tables)]
-        claim = Claim(run, "align", settings, data_fingerprint=data.fingerprint(test_rows), files=files, inputs=inputs)
-        run_task(claim, module, processes, finish=finish, curves=_CURVES, forecast=False)
+        files += [MATCHES_FILE] * bool(len(splits.test)) + [TUNED_ENCODERS_FILE] * settings.fine_tune
+        fingerprint = inputs.fingerprint(splits.test)
+        claim = Claim(run, "align", settings, data_fingerprint=fingerprint, files=files, inputs=inputs.paths)
+        claim.check()  # before anything is embedded
+        if processes.from_writer(claim.is_finished):
+            tell(f"{run.folder} is already finished")
+        elif settings.fine_tune:
+            from mirepr.training.tasks.align.fine_tuning import fine_tune  # features need none of its libraries
+
+            fine_tune(inputs, splits, settings, claim, processes)
+        else:
+            _train_towers(inputs, splits, settings, claim, processes)
     return run
 
 
-def _test_split(data: PairedData, test: Any, seed: int) -> list[np.ndarray]:
-    rows = np.arange(len(data))
-    if isinstance(test, int | float):
-        if not 0 <= test < 1:
-            raise ValueError(f"a test share must be at least 0 and below 1, got {test}")
-        parts = data.divide(rows, [test], seed)
-    else:
-        try:
-            chosen = np.unique(rows[test if isinstance(test, slice) else as_numpy(test)])
-        except IndexError as error:
-            raise ValueError(f"test must be a share, or a mask or indices for {len(data)} rows: {error}") from error
-        parts = [chosen, np.setdiff1d(rows, chosen)]
-        if data.ids is not None and (both := np.intersect1d(*(data.ids[part] for part in parts))).size:
-            raise ValueError(f"id {str(both[0])!r} has rows both in the test split and outside it")
-    if not (isinstance(test, int | float) and test == 0):
-        data.require_pairs(test=parts[0])
-    return parts
+def _resolved(settings: AlignSettings, earlier: Record | None, run: Run) -> AlignSettings:
+    """With a resumed run's stored values, or a new run's defaults."""
+    if settings.test is not None:
+        # The first release knew its test rows only by the data's fingerprint.
+        is_stored = earlier is None or earlier.format_version > 1
+        settings = settings.with_values({"test": stored_test(settings.test, None) if is_stored else None})
+    if earlier is not None:
+        return with_stored_values(settings, earlier.settings, run)
+    defaults = FINE_TUNING if settings.fine_tune else {}
+    return settings.with_values({name: value for name, value in defaults.items() if name not in settings.given})
 
 
-def _split_names(splits: dict[str, np.ndarray], count: int) -> np.ndarray:
-    names = np.empty(count, dtype=object)
-    for name, rows in splits.items():
-        names[rows] = name
-    return names
+def _train_towers(
+    inputs: Features, splits: Splits, settings: AlignSettings, claim: Claim, processes: Processes
+) -> None:
+    data = inputs.embedded()
+    module = TowerModule(data, splits, settings)
 
+    def finish() -> dict[str, Any]:
+        aligner = module.best.cpu()
+        shares = finish_aligner(aligner, data, sample_of(data, splits, settings), settings)
+        scores = save_results(aligner.to(processes.device), data, inputs, splits, claim)
+        return {**scores, **describe_shares(shares, settings), "best_epoch": module.best_epoch}
 
-def _score(aligner: Aligner, data: PairedData, rows: np.ndarray) -> dict[str, Any]:
-    if not len(rows):
-        return {}
-    x, y = aligner.embed_a(data.a[rows]), aligner.embed_b(data.b[rows])
-    scores = retrieval(x, y, data.groups[rows], data.groups[rows]).as_dict()
-    if data.labels is not None:
-        scores["by_label"] = retrieval(x, y, data.labels[rows], data.labels[rows]).as_dict()
-    return {**scores, "mean_pmi": float(aligner.pmi_of_cosine((x * y).sum(1)).mean())}
+    run_task(claim, module, processes, finish=finish, curves=CURVES, forecast=False)
