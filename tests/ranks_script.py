@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mirepr import BilinearCritic, ConcatCritic, GradientCache, InfoNCELoss, LearnedCosineCritic
 from mirepr.adapters import OpenClipLoss, SentenceTransformersLoss
 from mirepr.pairs import sweeps
-from mirepr.training.loop.processes import joined_ranks
+from mirepr.training.loop.processes import joined_processes
 
 # For each case: the loss's options, and its call on three views and a key per row.
 CASES = {
@@ -153,7 +153,7 @@ def run_rank(rank, sizes, port):
         "MASTER_PORT": port,
     }
     os.environ.update({name: str(value) for name, value in variables.items()})  # as torchrun sets them
-    with joined_ranks("cpu"):
+    with joined_processes("cpu"):
         check_everything(sizes)
     # A gloo thread that outlives its group can abort the process as Python exits.
     assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
@@ -167,7 +167,6 @@ def free_port():
 
 if __name__ == "__main__":
     # Forked ranks share this process's imports, the compiler's too, which take longer than the checks.
-    torch.set_num_threads(1)
     torch.compile(make_loss("pcc", tile_size=1), backend="eager")(*torch.ones(2, 2, 1))
     for group in sys.argv[1:]:
         sizes = [int(size) for size in group.split(",")]

@@ -23,8 +23,11 @@ ENGINES = ("dense", "kept tiles", "tiles", "GPU tiles")
 
 
 @contextmanager
-def engine(name, edge=4):
-    """With "GPU tiles", tensors deny being on the CPU, so a GPU's code runs on their values."""
+def engine(name, edge=6):
+    """With "GPU tiles", tensors deny being on the CPU, so a GPU's code runs on their values.
+
+    In float64 a tile has two thirds of `edge`.
+    """
     tiling = grid.Tiling(edge, edge, kept_tiles=10**6 if name == "kept tiles" else 0, dense_edge=0)
     with (
         nullcontext() if name == "dense" else mock.patch.multiple(grid, CPU_TILING=tiling, GPU_TILING=tiling),

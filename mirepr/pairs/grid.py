@@ -26,6 +26,7 @@ class Tiling(NamedTuple):
 CPU_TILING = Tiling(edge=768, wide_edge=1024, kept_tiles=6, dense_edge=128)
 GPU_TILING = Tiling(edge=4096, wide_edge=4096, kept_tiles=4, dense_edge=2048, launch_bound_edge=1024)
 _WIDE = 256
+_CPU_DENSE_MULTIPLIES = 2**23  # past this, the tiles' quicker products outweigh their calls
 
 # Exponents within ±40 leave float32 room for sums and reciprocals, with no running maximum.
 _SAFE_EXPONENT = 40.0
@@ -41,6 +42,8 @@ def tile_edge(like: Tensor, scorer: Any, tile_size: int | None) -> int:
     tiling = tiling_for(like)
     if scorer is not None:
         return max(1, tiling.edge // int(scorer.floats_per_pair**0.5))
+    if like.dtype == torch.float64:
+        return max(1, tiling.edge * 2 // 3)
     return tiling.wide_edge if like.shape[-1] >= _WIDE else tiling.edge
 
 
@@ -108,12 +111,14 @@ class Grid:
         """Whether to hold the whole matrix. The compiler is only ever shown a grid of one tile."""
         if torch.compiler.is_compiling():
             return True
-        edge = tiling_for(self.rows).dense_edge
+        if not self.may_be_dense or self.own_rows is not None:
+            return False
+        cells, limit = self.rows.shape[0] * self.columns.shape[0], tiling_for(self.rows).dense_edge ** 2
         if self.rows.is_cpu and self.half_level is not None and self.anchors is not Anchors.SYMMETRIC:
-            edge *= 2  # here tiles have neither oneDNN nor symmetry to gain by
-        edge = min(edge, tile_edge(self.rows, self.scorer, self.tile_size))
-        is_small = self.rows.shape[0] * self.columns.shape[0] <= edge**2
-        return is_small and self.may_be_dense and self.own_rows is None
+            limit *= 4  # here tiles have neither oneDNN nor symmetry to gain by
+        elif self.rows.is_cpu:
+            limit = min(limit, _CPU_DENSE_MULTIPLIES // max(1, self.rows.shape[1]))
+        return cells <= min(limit, tile_edge(self.rows, self.scorer, self.tile_size) ** 2)
 
     def matrix(self) -> Tensor:
         """Every score, with the bias, under autograd."""

@@ -69,7 +69,7 @@ def exponentials(x: Tensor, power: float = 1, *, at_least: float | None = None) 
 
 
 def exponentials_below(x: Tensor, peak: Tensor, power: float = 1) -> Tensor:
-    """e^(power · (x − peak)), outside autograd, where no x is above its peak."""
+    """e^(power · (x − peak)), outside autograd, where no x that counts is above its peak."""
     if not x.is_cpu:
         return (x - peak).exp_() if power == 1 else (x - peak).mul_(power).exp_()
     # Terms this far below the largest change no bit of a sum, and raising them avoids slow denormals.

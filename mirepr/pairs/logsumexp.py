@@ -63,6 +63,10 @@ class _Method(ABC):
     @abstractmethod
     def slopes(self, weights: Tensor, running: Tensor, terms: Any, tile: Tile) -> Tensor: ...
 
+    def terms_again(self, scores: Tensor, mask: TileMask, tile: Tile, running: Tensor) -> Any:
+        """For backward, where the finished sums may offer a shorter way."""
+        return self.terms(scores, mask, tile)
+
     def logarithms(self, running: Tensor) -> Tensor:
         return running.clone() if self.keeps_logarithms else running.log()
 
@@ -101,9 +105,9 @@ class _LogSumExp(torch.autograd.Function):
         weights = method.weights(upstream, running)
 
         def slopes(sweep: Sweep, tile: Tile) -> Tensor:
-            terms = kept.pop(tile.number) if tile.number in kept else None
+            terms = kept.pop(tile.number, None)
             if terms is None:
-                terms = method.terms(sweep.scores(tile), mask.within(tile), tile)
+                terms = method.terms_again(sweep.scores(tile), mask.within(tile), tile, running)
             return method.slopes(weights, running, terms, tile)
 
         ctx.slopes[id(method)] = slopes
@@ -131,6 +135,10 @@ class _Direct(_Method):
         return terms.mul_(of_rows if len(tile.sides) == 1 else of_rows + weights[tile.sides[1][0]])
 
 
+# For each side of a tile, its terms and their shifts. None stands for shifts that are the finished sums.
+_SideTerms = list[tuple[Tensor, Any]]
+
+
 class _Shifted(_Method):
     """By anchor, for scores of any size: each side's terms are e^(score − shift), with a shift for each anchor."""
 
@@ -139,32 +147,33 @@ class _Shifted(_Method):
     def start(self, grid: Grid) -> Tensor:
         return grid.rows.new_full((grid.anchor_count,), LOG_ZERO)
 
-    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> list[tuple[Tensor, Tensor, Tensor]]:
+    def terms(self, scores: Tensor, mask: TileMask, tile: Tile) -> _SideTerms:
         scores = mask.filled(scores, LOG_ZERO)
-        found = []
+        found: _SideTerms = []
         for _, across in tile.sides:
-            peaks = scores.amax(across)
+            shifts = scores.amax(across)
             if scores.is_cpu:
-                values, shifts = exponentials_below(scores, peaks.unsqueeze(across)), peaks
-                logs = values.sum(across).log_().add_(peaks)
+                values = exponentials_below(scores, shifts.unsqueeze(across))
             else:  # softmax is one kernel, so it moves half as many bytes. Its largest value tells what it divided by.
                 values = scores.softmax(across)
-                shifts = logs = peaks - values.amax(across).log_()
-            found.append((mask.fill_(values, 0), shifts, logs))
+                shifts = shifts - values.amax(across).log_()
+            found.append((mask.fill_(values, 0), shifts))
         return found
 
-    def add_(self, running: Tensor, terms: list[tuple[Tensor, Tensor, Tensor]], tile: Tile) -> None:
-        for (anchors, _), (_, _, logs) in zip(tile.distinct_sides, terms, strict=False):
-            part = running[anchors]
-            torch.logaddexp(part, logs, out=part)
+    def terms_again(self, scores: Tensor, mask: TileMask, tile: Tile, running: Tensor) -> _SideTerms:
+        shifts = [running[anchors].unsqueeze(across) for anchors, across in tile.sides]
+        return [(mask.fill_(exponentials_below(scores, each), 0), None) for each in shifts]
 
-    def slopes(
-        self, weights: Tensor, running: Tensor, terms: list[tuple[Tensor, Tensor, Tensor]], tile: Tile
-    ) -> Tensor:
-        factors = [
-            (shifts - running[anchors]).exp_().mul_(weights[anchors]).unsqueeze(across)
-            for (anchors, across), (_, shifts, _) in zip(tile.sides, terms, strict=True)
-        ]
+    def add_(self, running: Tensor, terms: _SideTerms, tile: Tile) -> None:
+        for (anchors, across), (values, shifts) in zip(tile.distinct_sides, terms, strict=False):
+            part = running[anchors]
+            torch.logaddexp(part, values.sum(across).log_().add_(shifts) if values.is_cpu else shifts, out=part)
+
+    def slopes(self, weights: Tensor, running: Tensor, terms: _SideTerms, tile: Tile) -> Tensor:
+        factors = []
+        for (anchors, across), (_, shifts) in zip(tile.sides, terms, strict=True):
+            factor = weights[anchors] if shifts is None else (shifts - running[anchors]).exp_().mul_(weights[anchors])
+            factors.append(factor.unsqueeze(across))
         slopes = terms[0][0].mul_(factors[0])
         return slopes if len(terms) == 1 else slopes.addcmul_(terms[1][0], factors[1])
 

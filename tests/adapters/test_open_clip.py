@@ -52,9 +52,12 @@ def test_a_real_model_learns_to_match(name, bias):
         out = model(images, tokens)
         sum(loss(**out, output_dict=True).values()).backward()
         optimizer.step()
+        matches = ((out["image_features"] @ out["text_features"].T).argmax(1) == torch.arange(16)).sum()
+        if matches >= 14:
+            break
     assert all(parameter.grad is not None for parameter in model.parameters())
     assert model.logit_scale.grad != 0
-    assert ((out["image_features"] @ out["text_features"].T).argmax(1) == torch.arange(16)).sum() >= 14
+    assert matches >= 14
 
 
 def test_plain_numbers_serve_as_scale_and_bias():

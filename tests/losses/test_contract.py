@@ -35,7 +35,7 @@ both_negatives = pytest.mark.parametrize("negatives", ["all", "cross"])
 
 @pytest.fixture(params=["dense", "tiles", "GPU tiles"])
 def each_engine(request):
-    with engine(request.param):
+    with engine(request.param, edge=4):
         yield request.param
 
 
@@ -293,7 +293,7 @@ def test_it_works_under_activation_checkpointing(variant):
 
 @both_negatives
 @pytest.mark.parametrize("key", [None, "ids", "labels"])
-@pytest.mark.parametrize("tile_size", [None, 3])
+@pytest.mark.parametrize("tile_size", [None, 5])
 def test_it_never_reads_a_value_from_the_device(variant, negatives, key, tile_size):
     """A meta tensor has no values, so anything that would wait on a GPU fails here."""
     views = [torch.empty(6, 4, device="meta", requires_grad=True) for _ in range(2)]
