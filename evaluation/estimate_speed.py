@@ -29,7 +29,12 @@ def cases(rows, columns):
         x = random.normal(size=(count, columns))
         y = x[:, :5].sum(1) + random.normal(size=count)
         size = f"{columns} columns of {count:,} rows"
-        yield f"{size}, against classes", (x, np.digitize(y, [-1, 1])), mi_scores, partial(mutual_info_classif, n_jobs=-1)
+        yield (
+            f"{size}, against classes",
+            (x, np.digitize(y, [-1, 1])),
+            mi_scores,
+            partial(mutual_info_classif, n_jobs=-1),
+        )
         yield f"{size}, against a number", (x, y), mi_scores, partial(mutual_info_regression, n_jobs=-1)
 
 
@@ -47,7 +52,9 @@ def main(rows, columns):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=100_000, help="of the large inputs; the small ones have a hundredth")
+    parser.add_argument(
+        "--rows", type=int, default=100_000, help="of the large inputs; the small ones have a hundredth"
+    )
     parser.add_argument("--columns", type=int, default=100, help="how many to rank")
     args = parser.parse_args()
     main(args.rows, args.columns)

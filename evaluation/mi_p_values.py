@@ -1,7 +1,8 @@
 """How often `estimate_mi(...).p_value` is at most 0.05, with no dependence (the level) and with some (the power).
 
-Where the default would train a network, the estimate is the Gaussian formula's, which leaves the test's features as
-they are. Beside it is Spearman's test, with Bonferroni's correction over pairs of columns.
+Where the default would train a network, the estimate is the Gaussian formula's, or for a series there is none. That
+leaves the test's features and shuffles as they are. Beside it is Spearman's test, with
+Bonferroni's correction over the columns.
 
 python evaluation/mi_p_values.py
 """
@@ -15,12 +16,15 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from mirepr import estimate_mi
+from mirepr.estimation import independence
+from mirepr.estimation.observing import observe
+from mirepr.estimation.result import Finding
 from mirepr.messages import silenced
 
 FORMULA = {"method": "gaussian"}
 
 
-# Each takes a generator and a strength, which is 0 or 1, and gives x, y and the arguments of the estimate.
+# Each takes a generator and a strength, which is 0 or 1, and gives x, y and the arguments of any estimate.
 def line(random, strength):
     x, noise = random.standard_t(5, size=(2, 100))
     return x, 0.3 * strength * x + noise, {}
@@ -49,7 +53,7 @@ def sixty_uneven_groups(random, strength):
 
 def series(random, strength, persistence=0.9):
     x, y = lfilter([1], [1, -persistence], random.normal(size=(2, 1000)))
-    return x, 0.3 * strength * x + y, {"method": "counting", "rounded": True}
+    return x, 0.3 * strength * x + y, None
 
 
 def slow_series(random, strength):
@@ -80,15 +84,20 @@ CASES = [line, wave, categories, product_among_five_columns, sixty_uneven_groups
 CASES += [given_a_category, given_a_number, given_five_numbers]
 
 
+def p_value(x, y, options):
+    if options is not None:
+        return estimate_mi(x, y, **options).p_value
+    data = observe([[x], [y]], None, 0, copies=None, serial=None).data
+    return independence.p_value(data, Finding.nothing(), 0)
+
+
 def rejections(name, strength, runs):
     draw, found = next(case for case in CASES if case.__name__ == name), []
     for seed in range(runs):
         x, y, options = draw(np.random.default_rng([strength, seed]), strength)
-        if options.pop("rounded", False):
-            x, y = ((2 * side / side.std()).round() for side in (x, y))
         columns = x.reshape(len(x), -1).T
         spearman = min(stats.spearmanr(column.astype(float), y.astype(float)).pvalue for column in columns)
-        found.append([estimate_mi(x, y, **options).p_value, spearman * len(columns)])
+        found.append([p_value(x, y, options), spearman * len(columns)])
     return (np.array(found) <= 0.05).mean(0).tolist()
 
 
@@ -103,5 +112,7 @@ if __name__ == "__main__":
                 cached_result(args.out, rejections, name=case.__name__, strength=strength, runs=runs)
                 for strength, runs in enumerate([args.runs, max(1, args.runs // 4)])
             )
-            rows.append([case.__name__.replace("_", " "), *(f"{x:.1%}" for x in (level[0], power[0], level[1], power[1]))])
+            rows.append(
+                [case.__name__.replace("_", " "), *(f"{x:.1%}" for x in (level[0], power[0], level[1], power[1]))]
+            )
     print_markdown(["", "level", "power", "Spearman's level", "its power"], rows)

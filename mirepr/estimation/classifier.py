@@ -20,6 +20,8 @@ Classifiers = Callable[[Views], Tensor]
 
 MOST_CLASSES = 100
 _MOST_KERNEL_ROWS = 1500
+# Trees are grown for up to this many columns times classes. Beyond that they are slow, and seldom the best.
+_MOST_BOOSTED = 200
 # Each is a multiple of the kernel's usual sharpness, and a ridge: for clean labels, for noisy ones, for fine ones.
 _KERNELS = ((1.0, 0.02), (1.0, 2.0), (4.0, 0.5))
 # The pool's few weights are fitted on no more than this many scores of each classifier.
@@ -38,11 +40,13 @@ def classifier(data: Observations, seed: int, training: Training) -> Finding:
         gaussian = fit_gaussian_critic(train, validation)  # the only one that knows of any order among the classes
         network = fit_label_network(train, validation, log_shares, training)
         others = [_fit_logistic(both, log_shares, view, ridge) for view, ridge in _LINEAR_MODELS]
-        others.append(_fit_kernels(both.select(slice(_MOST_KERNEL_ROWS)), log_shares))
+        others += [network, _fit_kernels(both.select(slice(_MOST_KERNEL_ROWS)), log_shares)]
+        if len(data.x.columns) * len(log_shares) <= _MOST_BOOSTED:
+            others.append(_fit_trees(both, log_shares))
 
         def scores(x: Views) -> Tensor:
             left, right = gaussian(x, a_row_of_class)
-            return torch.dstack([(left @ right.T).float(), network(x), *(each(x) for each in others)])
+            return torch.dstack([(left @ right.T).float(), *(each(x) for each in others)])
 
         return scores
 
@@ -64,6 +68,9 @@ def classifier(data: Observations, seed: int, training: Training) -> Finding:
     pointwise = np.empty(len(data))
     # The weights were fitted on these same rows, which flatters the result by about this much (Akaike 1974).
     pointwise[rows] = pooled(scores, weights, labels[rows]) - (weights > 0).sum() / (2 * data.group_count)
+
+    linear = scores[some][..., : 1 + len(_LINEAR_MODELS)]
+    by_linear = float(pooled(linear, best_weights(linear, labels[rows][some]), labels[rows][some]).mean())
 
     def pmi(x: Values, y: Values) -> np.ndarray:
         views, classes = data.x.encode(x), torch.tensor(data.y.classes_of(y))
@@ -87,7 +94,8 @@ def classifier(data: Observations, seed: int, training: Training) -> Finding:
 
     estimate = Estimate(float(pointwise.mean()), is_lower_bound=True)
     stderr = standard_error(pointwise, data)
-    return Finding(estimate, stderr, pmi, gain_from_more_rows, pointwise=pointwise, witness=Witness(first, score))
+    found = Finding(estimate, stderr, pmi, gain_from_more_rows, nonlinear=max(0, estimate.mi - by_linear))
+    return found._replace(pointwise=pointwise, witness=Witness(first, score))
 
 
 _LINEAR_MODELS: tuple[tuple[Callable[[Views], Tensor], float], ...] = (
@@ -125,6 +133,32 @@ def _fit_kernels(train: Sample, log_shares: Tensor) -> Classifiers:
         return torch.dstack([(-s * scaled).exp() @ each for (s, _), each in zip(_KERNELS, solutions, strict=True)])
 
     return lambda x: torch.cat([scores(rows) for rows in x.scores.float().split(BLOCK_ROWS)])
+
+
+def _fit_trees(train: Sample, log_shares: Tensor) -> Classifiers:
+    """Boosted trees find thresholds, and pass over columns that tell nothing."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    if len(present := train.y.classes.unique()) < 2:
+        return lambda x: torch.zeros(len(x.scores), len(log_shares))
+    leaves = min(16, 4 + len(train) // 200)
+    trees = HistGradientBoostingClassifier(
+        learning_rate=0.2,
+        max_iter=40,
+        max_leaf_nodes=leaves,
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=0,
+    ).fit(train.x.scores.numpy(), train.y.classes.numpy())
+
+    def scores(x: Views) -> Tensor:
+        logits = torch.zeros(len(x.scores), len(log_shares))
+        logits[:, present] = (
+            torch.tensor(trees.predict_proba(x.scores.numpy())).float().add(1e-6).log() - log_shares[present]
+        )
+        return logits
+
+    return scores
 
 
 def _minimised(function: Callable[[Tensor], Tensor], start: Tensor, least: float | None = None) -> Tensor:

@@ -17,7 +17,7 @@ _LINEAR_LIMIT = 8.0
 
 
 class Column:
-    """Numbers, whose levels are sorted, or categories, whose levels come in the order in which they first appear.
+    """Numbers, whose levels are sorted, or categories, whose levels come in an order that means nothing.
 
     Attributes:
         levels: The distinct values.
@@ -32,7 +32,11 @@ class Column:
             self.codes, self.levels = pd.factorize(values, sort=not self.is_category)
         else:
             self.levels, self.codes = np.unique(values, return_inverse=True)
-        if not self.is_category:
+        if self.is_category:
+            # Their spelling must not matter, and the order in which they first appear would give away a row's place.
+            places = np.random.default_rng(zlib.crc32(self.codes.data)).permutation(len(self.levels))
+            self.codes, self.levels = places[self.codes], self.levels[np.argsort(places)]
+        else:
             self.levels = self.levels.astype(np.float64)
         self.counts = np.bincount(self.codes)
 

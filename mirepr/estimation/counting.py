@@ -47,7 +47,7 @@ class Counts:
         return Finding(Estimate(mi), stderr, self._pmi, gain=lambda: unseen, excess=unseen)
 
     def _pmi(self, *values: Values) -> np.ndarray:
-        n, sides = len(self.data), zip(self.data.variables, values, strict=True)
+        n, sides = len(self.data), zip(self.data.variables, values, strict=False)
         cells = _cells([np.r_[side.classes, side.classes_of(new)] for side, new in sides])
         x, y, both, *given = (np.bincount(each[:n], minlength=each.max() + 1)[each[n:]] for each in cells)
         expected = np.maximum(x * y / np.maximum(given[0] if given else n, 1), 1e-300)
@@ -58,7 +58,7 @@ class Counts:
 def counting(data: Observations, seed: int) -> Finding:
     counts = Counts(data)
     if np.count_nonzero(counts.counts[2] == 1) > len(data) / 2:
-        raise ValueError("counting needs discrete data, and most of these rows occur only once")
+        raise ValueError(f"counting needs discrete data, and most of these {len(data):,} independent rows occur once")
     return counts.estimate()
 
 

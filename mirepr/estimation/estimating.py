@@ -13,7 +13,7 @@ from mirepr.data.keys import as_keys
 from mirepr.data.tables.joining import join, join_all, without_shared_columns
 from mirepr.data.tables.reading import Table, as_table
 from mirepr.estimation import independence, methods, uncertainty
-from mirepr.estimation.observing import Observed, TooFewRows, as_columns, as_row_keys, is_missing, observe
+from mirepr.estimation.observing import NoEstimate, Observed, as_columns, as_row_keys, is_missing, observe
 from mirepr.estimation.result import NATS_PER_UNIT, Finding, MIResult
 from mirepr.estimation.samples import Observations
 from mirepr.hardware import choose_device
@@ -111,12 +111,14 @@ class Settings:
         copies = False if counts_all and self.copies is None else self.copies
         least = 2 if counts_all else methods.LEAST_ROWS
         if len(sides[0][0]) < least:
-            raise TooFewRows(f"too few rows: an estimate needs {least}, and there are {len(sides[0][0])} rows")
+            raise NoEstimate(f"too few rows: an estimate needs {least}, and there are {len(sides[0][0])} rows")
         observed = observe(sides, keys, self.seed, copies=copies, serial=self.serial)
         data = observed.data
         if (count := len(data) if data.memory else data.group_count) < least:
             kind = "distinct ids" if count < len(data) else "distinct rows (copies=False keeps the equal ones)"
-            raise TooFewRows(f"too few rows: an estimate needs {least}, and there are {count} {kind}")
+            raise NoEstimate(f"too few rows: an estimate needs {least}, and there are {count} {kind}")
+        if any(c.is_category and len(c.levels) == len(data) for side in (data.x, data.y) for c in side.columns):
+            raise NoEstimate("a column has a different text in every row, as ids have: leave it out, or embed it")
         return observed
 
     def find(self, data: Observations) -> tuple[str, Finding]:
@@ -130,8 +132,8 @@ class Settings:
         low, high = uncertainty.interval(found, data, bounds)
         return MIResult(
             mi=bounds.mi / unit,
-            interval=(low / unit, high / unit),
-            stderr=max(high - bounds.mi, bounds.mi - low) / uncertainty.Z / unit,
+            interval=(float(low / unit), float(high / unit)),
+            stderr=float(max(high - bounds.mi, bounds.mi - low) / uncertainty.Z / unit),
             units=self.units,
             method=name,
             is_lower_bound=found.estimate.is_lower_bound,

@@ -36,25 +36,37 @@ _LARGEST_TERM = 1e5
 def hybrid(data: Observations, seed: int, training: Training) -> Finding:
     """Held-out rows read low by what the critic has yet to learn, and the rows that it trained on read high.
 
-    The Gaussian formula has no such bias, so it is taken as far as it lies between the two.
+    So the estimate moves half-way between them, by a tenth at the most. The Gaussian formula has no such bias, and
+    is taken where it reads higher still, but not far beyond the training rows.
     """
     found = cross_fitted(partial(_fit, training=training), data, seed)
+    held_out, (formula, stderr) = found.estimate.mi, _significant_gaussian(data, seed)
+    mi = held_out + min(found.overfit / 2, max(0, held_out) / 10)
+    if formula > max(0, mi):
+        mi = min(formula, held_out + found.overfit + 2 * found.stderr)
+        # The formula can read high on data that is far from Gaussian.
+        found = found._replace(stderr=stderr, excess=min(mi - held_out, max(0, mi) / 4) / 2)
+    gain, lift = found.gain, mi - held_out
+    return found._replace(
+        estimate=replace(found.estimate, mi=min(mi, found.estimate.ceiling)),
+        gain=lambda: gain() - lift,
+        overfit=max(0, found.overfit - lift),
+        nonlinear=max(0, mi - formula),
+    )
+
+
+def _significant_gaussian(data: Observations, seed: int) -> tuple[float, float]:
+    """The Gaussian formula and its standard error, or zeros if chance may explain it."""
     x_width, y_width = (side.numbers().shape[1] for side in data.variables)
     if len(data) < 2 * (x_width + y_width):
-        return found
+        return 0, 0
     formula = gaussian(data, seed)
     # The formula takes the rows to be independent, and chance explains more among fewer.
     fewer = len(data) / data.independent_rows
-    unbiased = formula.estimate.mi - x_width * y_width * (fewer - 1) / (2 * len(data))
-    if unbiased < 1.5 * formula.stderr * math.sqrt(fewer):
-        return found
-    lift = min(max(0, unbiased - found.estimate.mi), found.overfit + 2 * found.stderr)
-    return found._replace(
-        estimate=replace(found.estimate, mi=min(found.estimate.mi + lift, found.estimate.ceiling)),
-        stderr=max(found.stderr, formula.stderr) if lift else found.stderr,
-        excess=lift / 2,
-        overfit=max(0, found.overfit - lift),
-    )
+    mi = formula.estimate.mi - x_width * y_width * (fewer - 1) / (2 * len(data))
+    if mi < 1.5 * formula.stderr * math.sqrt(fewer):
+        return 0, 0
+    return mi, formula.stderr * math.sqrt(len(data) / data.group_count)
 
 
 def fit_gaussian_critic(train: Sample, validation: Sample) -> Features:
@@ -87,10 +99,11 @@ def _fit_gaussian(train: Sample, validation: Sample, view: Callable[[Views], Ten
         evidence: float
         features: Features
 
-    def choice(to_x: Callable[[Tensor], Tensor], to_y: Callable[[Tensor], Tensor], _: Tensor) -> Choice:
+    def choice(to_x: Callable[[Tensor], Tensor], to_y: Callable[[Tensor], Tensor], on_training: Tensor) -> Choice:
         u, v = to_x(view(validation.x)), to_y(view(validation.y))
         u_scale, v_scale = (z.square().mean(0).sqrt().clamp_min(1e-6) for z in (u, v))
-        correlations = below_one((u * v).mean(0) / (u_scale * v_scale))
+        # A few validation rows can agree by luck, and the training rows' correlations are too high if anything.
+        correlations = below_one((u * v).mean(0) / (u_scale * v_scale)).minimum(on_training)
         gains = -len(u) / 2 * (1 - correlations.square()).log() - _EVIDENCE
         evidence, count = torch.cat([gains.new_zeros(1), gains.cumsum(0)]).max(0)
 

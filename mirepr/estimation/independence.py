@@ -152,10 +152,11 @@ def _surprise(x_widths: np.ndarray, y_widths: np.ndarray, rows: int) -> Callable
         return lambda _: 0.0
     freedom, corners = np.outer(x_widths, y_widths), np.ix_(x_widths - 1, y_widths - 1)
     variance = 2 / (9 * freedom)  # of the cube root (Wilson and Hilferty 1931)
+    handicap = 0.4 * np.sqrt(np.log(freedom))  # simple dependence is the commonest, so it gets more of the level
 
     def largest(cross: np.ndarray) -> float:
         chi_squares = np.square(cross).cumsum(0).cumsum(1)[corners] / rows
-        return float(((np.cbrt(chi_squares / freedom) - 1 + variance) / np.sqrt(variance)).max())
+        return float(((np.cbrt(chi_squares / freedom) - 1 + variance) / np.sqrt(variance) - handicap).max())
 
     return largest
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -37,6 +38,8 @@ _MOST_KSG_COLUMNS, _KSG_HEADROOM = 3, 2.0
 _MANY_GROUPS = 500
 _MOST_DRAWS = 8
 _MOST_WITNESS_ROWS = 2000
+# Threads share torch's global generator.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def check_options(method: str, options: dict[str, Any]) -> None:
@@ -212,6 +215,7 @@ def _learn(method: Method, data: Observations, seed: int) -> Finding:
         whole.gain,
         overfit=whole.overfit,
         excess=part.overfit / 2,
+        nonlinear=max(0, whole.nonlinear - part.nonlinear),
         is_learned=True,
     )
 
@@ -221,7 +225,7 @@ def _seeded(method: Method, data: Observations, seed: int) -> Finding:
 
     def isolated(work: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
+            with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
                 torch.default_generator.manual_seed(int(stream(seed, "networks").integers(2**62)))
                 with torch.autocast("cpu", enabled=False):
                     return work(*arguments)

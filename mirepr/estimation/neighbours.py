@@ -6,7 +6,9 @@ With a third variable it is Frenzel and Pompe's (2007).
 """
 
 import math
+import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +29,11 @@ _GRID = 2.0**-28
 _WHOLE_STRATUM, _BETWEEN_STRATA = 12.0, 32.0
 # Neighbours err together, so the estimate varies about this much more than a mean of independent values would.
 _SHARED_ERROR = 1.25
-# With fewer rows than this, in all or to a category, five neighbours would blur too much.
-_FEW_ROWS = 100
+# With fewer rows than this, in all or to a category, five neighbours would blur too much. With many, three
+# are steady enough, and quicker.
+_FEW_ROWS, _MANY_ROWS = 100, 50_000
 # Starting threads takes longer than searching for fewer rows than this.
-_ROWS_FOR_THREADS = 5000
+ROWS_FOR_THREADS = 5000
 _QUICK_TREE = {"leafsize": 16, "balanced_tree": False, "compact_nodes": False}
 
 
@@ -58,20 +61,20 @@ def ksg(data: Observations, seed: int, *, k: int | None = None, as_category: int
     keeps_categories = int(strata[1] > strata[0]) if as_category is None else as_category
     least = max(2 * math.sqrt(n), 4 * strata[keeps_categories]) * math.prod(strata[2:])
     cells = strata[keeps_categories] * math.prod(strata[2:])
-    neighbours = k or (3 if n / cells < _FEW_ROWS else 5)
+    neighbours = k or (5 if _FEW_ROWS <= n / cells < _MANY_ROWS else 3)
 
     def placed(values: Sequence[Values | None]) -> list[_Placed]:
         random = stream(seed, "ties")
         return [
             _as_category(side, new)
-            if index == as_category
+            if index == as_category or not side.columns
             else _joined(_columns(side, new, least, random, keeps_categories=index in (keeps_categories, 2)))
             for index, (side, new) in enumerate(zip(data.variables, values, strict=False))
         ]
 
     def gain() -> float:
         # Twice the neighbours see what half the rows would, but no more within a category of few rows.
-        return 2 * (mi - float(_pointwise(own, n, min(2 * neighbours, n - 1)).mean())) + (max(strata) - 1) / n
+        return 2 * (mi - float(_pointwise(own, n, min(2 * neighbours, n - 1)).mean())) + (max(strata) + 3) / n
 
     def pmi(*values: Values) -> np.ndarray:
         # No mean over rows smooths a single pair's value, so it takes more neighbours.
@@ -119,7 +122,12 @@ def _untied_scores(column: Column, random: np.random.Generator) -> np.ndarray:
     if len(column.levels) < len(column):
         ranks = np.empty_like(column.codes)
         ranks[np.argsort(column.codes + random.random(len(column)))] = np.arange(len(column))
-    return _on_grid(ndtri((ranks + 0.5) / len(ranks)))
+    return _scores_of_ranks(len(ranks))[ranks]
+
+
+@lru_cache(maxsize=1)  # a table's columns all have the same
+def _scores_of_ranks(n: int) -> np.ndarray:
+    return _on_grid(ndtri((np.arange(n) + 0.5) / n))
 
 
 def _on_grid(scores: np.ndarray) -> np.ndarray:
@@ -167,7 +175,8 @@ class _Space:
 
     def __init__(self, placed: _Placed, n: int) -> None:
         self.n, self.is_free = n, placed.is_free
-        self.workers = torch.get_num_threads() if n >= _ROWS_FOR_THREADS else 1
+        is_alone = threading.current_thread() is threading.main_thread()  # and not one of a table's many searches
+        self.workers = torch.get_num_threads() if is_alone and n >= ROWS_FOR_THREADS else 1
         self.own = int(len(placed.is_free) == n)  # a row of the sample finds itself too
         self.strata = codes_of_rows(placed.strata) if placed.strata else np.zeros(len(placed.is_free), np.int64)
         self.points = np.column_stack(placed.coordinates or [np.zeros(len(self.strata))])

@@ -18,8 +18,8 @@ MAX_COLUMNS = 20_000
 MOST_ROWS = 100_000
 
 
-class TooFewRows(ValueError):
-    """In a table, this passes over one pair of columns and not the rest."""
+class NoEstimate(ValueError):
+    """The rows allow no estimate. In a table, this passes over one pair of columns and not the rest."""
 
 
 class Observed(NamedTuple):
@@ -35,7 +35,10 @@ def as_columns(array: np.ndarray, name: str, most: int | None = MAX_COLUMNS) -> 
     if most and array.shape[1] > most:
         raise ValueError(f"{name} has {array.shape[1]:,} columns, and the limit is {most:,}: embed it first")
     if array.dtype.kind in "buif":
-        return list(array.T.astype(np.float32) if array.dtype == np.float16 else array.T)
+        # Levels are kept as float64, so values that it cannot tell apart must be one level from the start.
+        is_inexact = array.dtype.kind in "ui" and max(int(array.max()), -int(array.min())) > 2**53
+        is_unusual = array.dtype.kind == "f" and array.dtype not in (np.float32, np.float64)
+        return list(array.T.astype(np.float64) if is_inexact or is_unusual else array.T)
     if array.dtype.kind in "mM":
         return list(np.where(np.isnat(array), np.nan, array.astype(np.int64)).T)
     if array.dtype.kind not in "OUST":

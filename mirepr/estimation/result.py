@@ -29,6 +29,7 @@ class Finding(NamedTuple):
     gain: Callable[[], float] = float  # over a quarter of the rows; only an interval needs this, and it takes time
     excess: float = 0.0  # how far high it may read, besides its sampling error
     overfit: float = 0.0  # how much higher a model scores the rows that it trained on
+    nonlinear: float = 0.0  # the part of a learned estimate that a linear model does not find
     is_learned: bool = False
     pointwise: np.ndarray | None = None  # of each row, as it was held out
     witness: Witness | None = None

@@ -152,6 +152,7 @@ class Observations:
     def select(self, rows: np.ndarray) -> "Observations":
         groups = None if self.groups is None else pd.factorize(self.groups[rows])[0]
         given = None if self.given is None else self.given.select(rows)
+        given = given if given and given.columns else None
         return replace(self, x=self.x.select(rows), y=self.y.select(rows), given=given, groups=groups)
 
 

@@ -1,11 +1,10 @@
 """Mutual information across a table: each column against a target, or each pair of columns."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,29 +13,18 @@ from scipy import sparse
 from mirepr.data.tables.choices import ID_NAMES, Columns, pick, pick_one
 from mirepr.data.tables.frames import is_frame_file, read_frame
 from mirepr.data.tables.reading import Table, as_table
-from mirepr.estimation import independence, methods, uncertainty
+from mirepr.estimation import independence, uncertainty
 from mirepr.estimation.columns import Column
 from mirepr.estimation.counting import entropy
 from mirepr.estimation.estimating import Settings, joined_tables
-from mirepr.estimation.observing import TooFewRows, as_columns, as_row_keys, is_missing
-from mirepr.estimation.result import NATS_PER_UNIT, Finding
-from mirepr.estimation.samples import Observations
-from mirepr.messages import progress_bar, silenced, tell
+from mirepr.estimation.observing import as_columns, as_row_keys, is_missing
+from mirepr.estimation.result import NATS_PER_UNIT
+from mirepr.estimation.table_pairs import Found, Pair, find_each
+from mirepr.messages import silenced
 
 _MOST_MATRIX_COLUMNS = 1000
 # Each column's test runs until its corrected p-value could be this small.
 _LEAST_CORRECTED_P = 0.01
-
-
-class _Pair(NamedTuple):
-    name: str
-    sides: list[list[np.ndarray]]  # x, y and anything given, with their gaps
-
-
-class _Found(NamedTuple):
-    method: str
-    finding: Finding
-    data: Observations
 
 
 def mi_scores(x: Any, y: Any, *, p_values: bool = False, ids: Any = None, **settings: Any) -> Any:
@@ -67,9 +55,9 @@ def mi_scores(x: Any, y: Any, *, p_values: bool = False, ids: Any = None, **sett
     if matrix is not None:
         columns, count = (matrix[:, [i]].toarray()[:, 0] for i in range(matrix.shape[1])), matrix.shape[1]
     labels = as_columns(target.features, "y")
-    pairs = (_Pair(f"column {index}", [[column], labels]) for index, column in enumerate(columns))
+    pairs = (Pair(f"column {index}", [[column], labels]) for index, column in enumerate(columns))
     scores, chances = np.full((2, count), np.nan)
-    for index, found in _each(pairs, count, keys, chosen):
+    for index, found in find_each(pairs, count, keys, chosen):
         scores[index] = _mi(found, chosen)
         if p_values:
             chances[index] = independence.p_value(found.data, found.finding, chosen.seed, _least_p(count))
@@ -99,9 +87,9 @@ def mi_matrix(table: Any, *, features: Columns = None, id: Columns = None, **set
     if len(names) > _MOST_MATRIX_COLUMNS:
         raise ValueError(f"the table has {len(names):,} columns, and the limit is {_MOST_MATRIX_COLUMNS:,}")
     places = list(combinations(range(len(names)), 2))
-    pairs = (_Pair(f"{names[i]} with {names[j]}", [[columns[i]], [columns[j]]]) for i, j in places)
+    pairs = (Pair(f"{names[i]} with {names[j]}", [[columns[i]], [columns[j]]]) for i, j in places)
     matrix, rows = np.full((len(names), len(names)), np.nan), np.zeros((len(names), len(names)), int)
-    for index, found in _each(pairs, len(places), keys, chosen):
+    for index, found in find_each(pairs, len(places), keys, chosen):
         for at in (places[index], places[index][::-1]):
             matrix[at], rows[at] = _mi(found, chosen), len(found.data)
     for index, values in enumerate(columns):
@@ -154,10 +142,10 @@ def rank_columns(
     with silenced():
         others = [_columns_of(frame.iloc[:, places], source, ":", "")[1] for places in roles]
     names, columns, keys = _columns_of(frame, source, features, id, without={i for each in roles for i in each})
-    pairs = [_Pair(str(name), [[column], *others]) for name, column in zip(names, columns, strict=True)]
+    pairs = [Pair(str(name), [[column], *others]) for name, column in zip(names, columns, strict=True)]
 
-    rows = [{"rows": 0, "missing": int(_gaps(pair).sum()), "method": "too few rows"} for pair in pairs]
-    for index, (method, finding, data) in _each(pairs, len(pairs), keys, chosen):
+    rows = [{"rows": 0, "missing": int(pair.gaps.sum()), "method": "none"} for pair in pairs]
+    for index, (method, finding, data, _) in find_each(pairs, len(pairs), keys, chosen):
         result = chosen.result(method, finding, data, finding.pmi, _least_p(len(pairs)))
         low, high = result.interval
         rows[index] |= dict(mi=result.mi, low=low, high=high, p_value=result.p_value, rows=result.rows, method=method)  # noqa: C408
@@ -205,61 +193,7 @@ def _columns_of(
     return names, columns, None if table.ids is None else as_row_keys(table.ids)
 
 
-def _gaps(pair: _Pair) -> np.ndarray:
-    return np.logical_or.reduce([is_missing(column) for side in pair.sides for column in side])
-
-
-def _each(
-    pairs: Iterable[_Pair], count: int, keys: np.ndarray | None, settings: Settings
-) -> Iterator[tuple[int, _Found]]:
-    """The place of each pair that has enough rows, and its finding. What is worth saying is said once, at the end."""
-    notes: dict[str, list[str]] = {"missing": [], "few": [], "copies": [], "serial": []}
-    refusal = None
-    with progress_bar(count, "estimating", "pairs") as bar:
-        for index, pair in enumerate(pairs):
-            sides, kept = pair.sides, keys
-            if (gaps := _gaps(pair)).any():
-                notes["missing"].append(f"{pair.name} ({gaps.sum():,})")
-                sides, kept = (
-                    [[column[~gaps] for column in side] for side in sides],
-                    keys if keys is None else keys[~gaps],
-                )
-            try:
-                data, copies = settings.observe(sides, kept)
-            except TooFewRows as error:
-                refusal = error
-                notes["few"].append(pair.name)
-            else:
-                notes["copies"] += [pair.name] if copies else []
-                notes["serial"] += [pair.name] if data.memory else []
-                yield index, _Found(*settings.find(data), data)
-            bar.update()
-    if refusal and len(notes["few"]) == count:
-        raise refusal
-    _report(
-        {
-            kind: ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
-            for kind, names in notes.items()
-        }
-    )
-
-
-def _report(notes: dict[str, str]) -> None:
-    if notes["missing"]:
-        tell(f"rows with a missing value were left out for {notes['missing']}")
-    if notes["serial"]:
-        tell(f"neighbouring rows depend on each other in {notes['serial']}. If they are only sorted, set serial=False")
-    if notes["copies"]:
-        warnings.warn(
-            f"rows that look like copies were left out for {notes['copies']}; copies=False keeps them", stacklevel=4
-        )
-    if notes["few"]:
-        warnings.warn(
-            f"there are fewer than {methods.LEAST_ROWS} rows, and no estimate, for {notes['few']}", stacklevel=4
-        )
-
-
-def _mi(found: _Found, settings: Settings) -> float:
+def _mi(found: Found, settings: Settings) -> float:
     return uncertainty.bounded(found.finding, found.data).mi / NATS_PER_UNIT[settings.units]
 
 

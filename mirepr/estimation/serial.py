@@ -66,7 +66,7 @@ def _at_lag_one(series: np.ndarray) -> float:
 
 def _is_sorted(column: Column) -> bool:
     """Whether the table was sorted or grouped by this column, which says nothing of how the rows were drawn."""
-    if len(column.levels) <= FEW_VALUES:
+    if column.is_category or len(column.levels) <= FEW_VALUES:
         return np.count_nonzero(column.codes[1:] != column.codes[:-1]) == len(column.levels) - 1
     steps = np.diff(column.codes)
     return bool(steps.min() >= 0 or steps.max() <= 0)

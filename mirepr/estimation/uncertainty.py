@@ -15,6 +15,10 @@ Z = 1.96
 _NEAR_CEILING = 1.0
 # A side's entropy is known if unseen values can add no more than this to it.
 _MOST_ENTROPY_ERROR = 0.05
+# A model overlooks up to about this many nats for each of its parameters, divided by the rows.
+_NATS_PER_PARAMETER = 3
+# With this many rows a flexible model may have found only half of a nonlinear dependence.
+_ROWS_TO_FIND_HALF = 300
 
 
 class Bounded(NamedTuple):
@@ -45,14 +49,25 @@ def interval(found: Finding, data: Observations, bounds: Bounded) -> tuple[float
     """Sampling error either way, and above it an allowance for what more rows would show."""
     # Blocks of a series that are shorter than its memory err together.
     stderr = found.stderr * math.sqrt(max(1, data.group_count / data.independent_rows))
+    below = Z * stderr + found.excess + 1 / data.group_count  # no estimate resolves less than one row's worth
     if bounds.at_ceiling:
-        return max(0.0, bounds.mi - Z * stderr - found.excess), bounds.most
-    unseen = sum(map(_parameters, data.variables)) / data.independent_rows if found.is_learned else 0
+        return max(0.0, bounds.mi - below), bounds.most
     gain = found.gain()
-    shortfall = max(0, gain) + found.overfit / 2 + 3 * unseen
-    # What is given leaks where neighbourhoods are wide, so there fewer rows can read higher.
-    excess = found.excess + (0 if data.given is None else max(0, -gain))
-    return max(0.0, bounds.mi - Z * stderr - excess), min(bounds.mi + Z * stderr + shortfall, bounds.most)
+    if data.given is not None:  # what is given leaks through a coarse model, so fewer rows can read higher
+        below += min(max(0, -gain), bounds.mi / 2)
+    shortfall = _shortfall_of_model(found, data, min(gain, bounds.mi)) if found.is_learned else max(0, gain)
+    return max(0.0, bounds.mi - below), min(bounds.mi + Z * stderr + shortfall, bounds.most, found.estimate.ceiling)
+
+
+def _shortfall_of_model(found: Finding, data: Observations, gain: float) -> float:
+    """Four signs that more rows would find more. They overlap, so they are added as errors are."""
+    rows = data.independent_rows
+    return math.hypot(
+        max(0, gain),
+        found.overfit,
+        _NATS_PER_PARAMETER * sum(map(_parameters, data.variables)) / rows,
+        found.nonlinear * min(1, math.sqrt(_ROWS_TO_FIND_HALF / rows)),
+    )
 
 
 def _parameters(side: Variable) -> int:

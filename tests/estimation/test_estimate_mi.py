@@ -14,12 +14,13 @@ from mirepr.estimation.distributions import correlated_gaussians, known_distribu
 pytestmark = pytest.mark.filterwarnings("ignore:.*look like copies")
 
 KNOWN = known_distributions()
+UNTRAINED = ("gaussian", "ksg", "kde")
 GAUSSIAN = correlated_gaussians(1, 0.5)
 
 
 @pytest.mark.parametrize("method", ["hybrid", "gaussian", "ksg", "kde", "barber-agakov", "infonce", "pcc", "tuba"])
 def test_each_family_finds_a_gaussians_information_and_its_pmi(method):
-    result = estimate_mi(*GAUSSIAN.sample(1500), method=method, **({"steps": 100} if method in ("pcc", "tuba") else {}))
+    result = estimate_mi(*GAUSSIAN.sample(1500), method=method, **({} if method in UNTRAINED else {"steps": 60}))
     assert result.mi == pytest.approx(0.5, abs=0.08)
     assert 0.01 < result.stderr < 0.06
     assert result.is_lower_bound == (method in ("barber-agakov", "infonce", "tuba"))
@@ -30,17 +31,23 @@ def test_each_family_finds_a_gaussians_information_and_its_pmi(method):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("sine", "ksg"), ("counts", "ksg"), ("three noisy bits", "counting"), ("points on circles", "hybrid")],
+    [
+        ("sine", "ksg"),
+        ("counts", "ksg"),
+        ("three noisy bits", "counting"),
+        ("points on circles", "hybrid"),
+        ("four classes", "classifier"),
+    ],
 )
 def test_the_default_suits_itself_to_the_data(name, method):
-    result = estimate_mi(*KNOWN[name].sample(1500), steps=200)
+    result = estimate_mi(*KNOWN[name].sample(1500), steps=40)
     assert (result.method, result.mi) == (method, pytest.approx(KNOWN[name].mi, abs=0.07))
 
 
 def test_the_network_finds_most_of_what_a_gaussian_misses():
     known = KNOWN["xor of two signs"]
     assert estimate_mi(*known.sample(1500), method="gaussian").mi < 0.01
-    assert known.mi / 2 < estimate_mi(*known.sample(1500), steps=200).mi < known.mi
+    assert known.mi / 2 < estimate_mi(*known.sample(1500), method="hybrid", steps=100).mi < known.mi + 0.02
 
 
 def test_the_default_passes_the_ceiling_of_neighbours():
@@ -51,6 +58,15 @@ def test_the_default_passes_the_ceiling_of_neighbours():
 def test_known_values_agree_with_scikit_learn(name):
     x, y = KNOWN[name].sample(20_000)
     assert mutual_info_regression(x[:, None], y, random_state=0)[0] == pytest.approx(KNOWN[name].mi, abs=0.025)
+
+
+def test_the_classifiers_find_thresholds_on_either_side():
+    known = KNOWN["xor of two signs"]
+    x, y = known.sample(1000)
+    result = estimate_mi(y, x, steps=1)
+    assert (result.method, result.is_lower_bound) == ("classifier", True)
+    assert 0.7 * known.mi < result.mi < known.mi < result.interval[1]
+    assert result.pmi(*known.sample(1000, seed=1)[::-1]).mean() == pytest.approx(result.mi, abs=0.06)
 
 
 def test_cross_entropy_bounds_the_information_in_labels():
@@ -77,9 +93,9 @@ def test_counting_is_the_jackknifed_plug_in_estimate():
 @pytest.mark.parametrize("discrete", [False, True])
 def test_independent_wide_inputs_read_zero_even_with_copied_rows(copies, discrete):
     x, y = np.random.default_rng(0).normal(size=(2, 200, 100)).repeat(copies, axis=1)
-    result = estimate_mi(*((x > 0, y > 0) if discrete else (x, y)))
+    result = estimate_mi(*((x > 0, y > 0) if discrete else (x, y)), steps=40)
     assert result.mi < 0.05
-    assert result.rows == 200
+    assert (result.rows, result.interval[0]) == (200, 0)
 
 
 @pytest.mark.parametrize("decimals", [2, 9])
@@ -134,6 +150,7 @@ def test_it_repeats_and_leaves_the_callers_state_alone(device):
         (np.arange(100.0), {"method": "cross-entropy"}, "classes"),
         (np.arange(100.0), {"device": "tpu"}, "device 'tpu' is not available"),
         (np.arange(100.0), {"given": np.arange(99)}, "given has 99"),
+        (np.char.add("row ", np.arange(100).astype(str)), {}, "a different text in every row"),
         (np.arange(100.0), {"steps": -1}, "steps must be"),
         (np.arange(100.0), {"stpes": 5}, "auto has no option 'stpes'"),
     ],

@@ -23,7 +23,7 @@ def random():
 @pytest.mark.parametrize(("share", "columns"), [(0.5, 1), (0.03, 1), (0.5, 2)])
 def test_a_shared_point_mass_tells_its_entropy(random, share, columns):
     is_on = random.random((1000, 1)) < share
-    result = estimate_mi(*random.exponential(size=(2, 1000, columns)) * is_on, steps=60)
+    result = estimate_mi(*random.exponential(size=(2, 1000, columns)) * is_on, steps=20)
     assert result.mi == pytest.approx(stats.bernoulli(is_on.mean()).entropy(), abs=0.05)
     assert result.rows == 1000
 
@@ -70,6 +70,12 @@ def test_independent_sparse_tables_read_zero(random, x_levels, y_levels, kind):
     assert estimate_mi(*(z if kind is int else np.char.add("a", z.astype(str)) for z in (x, y))).mi < 0.04
 
 
+@pytest.mark.parametrize("method", ["gaussian", "auto"])
+def test_rare_categories_do_not_give_away_the_order_of_a_sorted_table(random, method):
+    words = np.char.add("word ", random.zipf(1.2, 1000).astype(str))
+    assert estimate_mi(words, np.sort(random.normal(size=1000)), method=method).mi < 0.05
+
+
 @pytest.mark.parametrize("seed", [0, 1, [0, 0], [0, 1]])
 def test_data_from_the_same_seed_is_not_replayed(seed):
     random = np.random.default_rng(seed)
@@ -92,7 +98,7 @@ def test_every_method_respects_ids(random, method):
 @pytest.mark.parametrize("persistence", [0.99, -0.99])
 def test_independent_series_read_zero(random, persistence, caplog):
     x, y = lfilter([1], [1, -persistence], random.normal(size=(2, 2000)))
-    result = estimate_mi(x, y, steps=60)
+    result = estimate_mi(x, y, steps=20)
     assert result.mi < 0.05
     assert result.interval[0] == 0
     assert "neighbouring rows depend on each other" in caplog.text
@@ -103,7 +109,7 @@ def test_independent_series_read_zero(random, persistence, caplog):
 
 def test_series_that_do_depend_on_each_other_are_found(random):
     x, noise = lfilter([1], [1, -0.9], random.normal(size=(2, 3000)))
-    result = estimate_mi(x, x + noise, steps=60)
+    result = estimate_mi(x, x + noise, steps=20)
     assert result.mi == pytest.approx(math.log(2) / 2, abs=0.08)
     assert result.p_value < 0.01
 

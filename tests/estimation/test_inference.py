@@ -24,7 +24,7 @@ def test_intervals_cover_the_truth_and_two_standard_errors_cover_them(name, rows
 def test_the_interval_reaches_up_to_what_few_rows_cannot_find():
     known = known_distributions()["2 directions of 60"]
     result = estimate_mi(*known.sample(100), steps=20)
-    assert result.mi < known.mi / 2 < known.mi < result.interval[1]
+    assert result.mi < known.mi / 2 < known.mi < result.interval[1] <= result.ceiling
 
 
 def test_a_p_value_agrees_with_going_through_every_order():

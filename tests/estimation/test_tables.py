@@ -10,9 +10,8 @@ from scipy import sparse
 from shell import mirepr, results
 from sklearn.feature_selection import SelectFdr, SelectKBest
 
-from mirepr import estimate_mi
+from mirepr import estimate_mi, mi_matrix, mi_scores, rank_columns
 from mirepr.estimation.plots import plot_ranking
-from mirepr.estimation.screening import mi_matrix, mi_scores, rank_columns
 
 
 def patients(seed=0, rows=300):
@@ -96,6 +95,13 @@ def test_scores_serve_scikit_learns_selectors():
         assert selector.fit(x, y).get_support().tolist() == [False, True]
 
 
+def test_threads_change_no_score(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(5000, 4))
+    expected = [estimate_mi(column, x.sum(1)).mi for column in x.T]
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+    assert mi_scores(x, x.sum(1)).tolist() == expected
+
+
 def test_a_matrix_leaves_out_missing_values_pair_by_pair():
     table = patients()
     table.loc[:99, "age"], table.loc[50:119, "ward"] = np.nan, None
@@ -113,7 +119,7 @@ def test_a_matrix_leaves_out_missing_values_pair_by_pair():
 def test_a_ranking_counts_gaps_and_corrects_its_p_values():
     table = patients().assign(rare=np.r_[np.arange(10), np.full(290, np.nan)], same=1)
     table.loc[:9, "dose"] = np.nan
-    with pytest.warns(UserWarning, match="no estimate, for rare"):
+    with pytest.warns(UserWarning, match="no estimate for rare .too few rows"):
         ranking = rank_columns(table, "outcome")
     assert list(ranking.index[[0, 1, -1]]) == ["dose", "ward", "rare"]
     assert ranking.loc["dose", ["rows", "missing"]].tolist() == [290, 10]
