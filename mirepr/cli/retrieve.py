@@ -59,16 +59,16 @@ def retrieve(
     with working():
         options: dict[str, Any] = {"ks": shared.numbers(k, "--k"), "matching": shared.numbers(matching, "--matching")}
         options |= {"metric": metric, "qrels": qrels, "ties": ties, "model": model, "side": side, "index": index}
-        outputs = {"out": out, "run": run, "save": save, "save_index": save_index}
+        outputs: dict[str, Any] = {"out": out, "run": run, "save": save, "save_index": save_index}
         for path in filter(None, outputs.values()):  # files of ids and labels are inputs that a table does not name
             check_output(path, overwrite=overwrite, inputs=[queries, gallery, *(id or ()), *(label or ())])
         is_saved = gallery is not None and gallery.suffix.lower() == ".index"
         paths = [queries] if gallery is None or is_saved else [queries, gallery]
-        sides = tables.read_tables(paths, features, id, label, header, decimal, encoding=encoding, sheet=sheet)
+        first, *second = tables.read_tables(paths, features, id, label, header, decimal, encoding=encoding, sheet=sheet)
         import mirepr
 
         options |= {"hubness": hubness, "top": top, "device": device, "overwrite": overwrite}
-        results = mirepr.retrieve(*sides, *([gallery] if is_saved else []), **options, **outputs).as_dict()
+        results = mirepr.retrieve(first, second[0] if second else gallery, **options, **outputs).as_dict()
 
     if top is None and not json:
         show_retrieval(results, "queries", "gallery as queries")

@@ -89,6 +89,9 @@ def read_captions(
         split: The split to keep, such as "test". "auto" keeps the test split if there is one. The default is all.
         column: The table's column of captions, if it is not named like "caption" or "text".
         encoding: Of a text file that is not UTF-8.
+
+    >>> data = read_captions("coco/", "dataset_coco.json", split="test")  # doctest: +SKIP
+    >>> data.texts[0], data.names[data.image_rows[0]]  # doctest: +SKIP
     """
     root = Path(images).expanduser()
     if not root.exists():

@@ -114,7 +114,7 @@ class ZeroShotResult:
 def zero_shot(
     model: Any,
     data: Any,
-    templates: str | os.PathLike[str] | Sequence[str] = DEFAULT_TEMPLATE,
+    templates: File | Sequence[File] = DEFAULT_TEMPLATE,
     *,
     names: Mapping[str, str] | File | None = None,
     label: str | None = None,
@@ -138,8 +138,9 @@ def zero_shot(
 
     >>> zero_shot("google/siglip-base-patch16-224", "flowers/", "a photo of {}, a flower.").top1  # doctest: +SKIP
     """
+    templates = [templates] if isinstance(templates, str | os.PathLike) else list(templates)
     sentences = _read_templates(templates)
-    check_outputs([(save, ".json")], [data, names, *np.atleast_1d(templates).tolist()], overwrite)
+    check_outputs([(save, ".json")], [data, names, *templates], overwrite)
     found = load_images(data, scale=(0, 255), label=label)
     images = (found.test if found.test is not None and found.test.is_labelled else found.train).labelled()
     if len(found.classes) < 2 or not len(images):
@@ -184,13 +185,14 @@ def _is_unseen(images: Split, model: Model) -> np.ndarray:
     return is_unseen
 
 
-def _read_templates(templates: Any) -> list[str]:
-    given = [templates] if isinstance(templates, str | os.PathLike) else list(templates)
-    sentences = [line for each in given for line in (read_lines(each) if existing_paths([each]) else [str(each)])]
-    sentences = [re.sub(r"\{(c|label|class|name)\}", "{}", sentence) for sentence in sentences]
-    if not sentences or (wrong := next((sentence for sentence in sentences if "{}" not in sentence), None)):
-        given = f", got {wrong!r}" if sentences else ""
-        raise ValueError(f"a template needs {{}} for the class's name, or must be a file of such lines{given}")
+def _read_templates(templates: Sequence[File]) -> list[str]:
+    lines = [line for each in templates for line in (read_lines(each) if existing_paths([each]) else [str(each)])]
+    sentences = [re.sub(r"\{(c|label|class|name)\}", "{}", line) for line in lines]  # as other libraries write them
+    for sentence in sentences or [""]:
+        if "{}" not in sentence:
+            raise ValueError(
+                f"a template needs {{}} for the class's name, or is a file of such lines, got {sentence!r}"
+            )
     return sentences
 
 

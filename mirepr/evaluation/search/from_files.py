@@ -93,7 +93,7 @@ def retrieve(
         may_be_one_file = len(tables) == 2 and (saved is not None or tables[0].source == tables[1].source)
         options: dict[str, Any] = {"ks": ks, "matching": matching, "qrels": qrels, "ties": ties, "device": device}
         options |= {"leave_out": itself if may_be_one_file else None, "hubness": saved.bias if saved else hubness}
-        result = retrieval(*tables, metric=metric, index=index, **options)
+        result = retrieval(tables[0], None if gallery is None else tables[1], metric=metric, index=index, **options)
 
     if searcher and run is not None:
         found = searcher.search(tables[0], top or RUN_DEPTH, leave_out=itself)

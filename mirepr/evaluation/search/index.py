@@ -146,7 +146,8 @@ class Index:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
         """Write one file, which `Index.load` reads."""
         arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": self.kind, "metric": self.metric}
-        about = {"has_ids": self.has_ids, "columns": self.columns, "scale": self._scale, "notes": self.notes}
+        about: dict[str, Any] = {"has_ids": self.has_ids, "columns": self.columns, "scale": self._scale}
+        about["notes"] = self.notes
         about["labels"] = None if self.labels is None else self.labels.tolist()
         # Text of very uneven lengths and huge integers are objects, which NumPy would pickle.
         is_plain = self.ids.dtype.kind != "O"

@@ -1,6 +1,7 @@
 """Finding the queries in a gallery that holds them too, so that none is scored for finding itself."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +22,10 @@ def find_itself(
     itself = np.full(len(queries), -1)
     if not are_names and query_column[0] not in gallery_column:
         return itself
-    if np.array_equal(*codes) and np.array_equal(queries, gallery):
+    if np.array_equal(codes[0], codes[1]) and np.array_equal(queries, gallery):
         return np.arange(len(queries))
 
-    def key(side: np.ndarray, side_codes: np.ndarray, row: int) -> tuple[int, int]:
+    def key(side: np.ndarray, side_codes: np.ndarray, row: Any) -> tuple[int, int]:
         return side_codes[row], hash(side[row].astype(np.float32).tobytes())
 
     rows_of = defaultdict(list)
@@ -37,9 +38,9 @@ def find_itself(
         elif not are_names:
             break
     if are_names:
-        is_within = np.isin(codes[0][itself < 0], codes[1], invert=True).all()
+        is_within = not np.isin(codes[0][itself < 0], codes[1]).any()
     else:
-        is_within = (itself >= 0).all() and sole_rows > max(1, len(queries) / 2)
+        is_within = -1 not in itself and sole_rows > max(1, len(queries) / 2)
     return itself if is_within else np.full(len(queries), -1)
 
 

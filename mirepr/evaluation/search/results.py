@@ -65,7 +65,8 @@ class RetrievalResult:
     @classmethod
     def of(cls, per_query: dict[str, np.ndarray], confidence: float = 0.95, **fields: Any) -> Self:
         z = NormalDist().inv_cdf((1 + confidence) / 2)
-        means, intervals = {}, {}
+        means: dict[str, Any] = {}
+        intervals = {}
         for name, values in per_query.items():
             summarise = _median_and_interval if name == "median_rank" else mean_and_interval
             means[name], intervals[name] = summarise(values, z)

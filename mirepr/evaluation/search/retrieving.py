@@ -139,7 +139,8 @@ def summarised(
     blocks: Iterable[Standings], metrics: RankMetrics, names: np.ndarray, confidence: float = 0.95, **fields: Any
 ) -> RetrievalResult:
     """The result for one direction. `names` has one for every query, scored or not."""
-    relevance, per_query = metrics.relevance, {}
+    relevance = metrics.relevance
+    per_query: dict[str, np.ndarray] = {}
     place = np.zeros(len(names), np.int64)
     place[relevance.scored] = np.arange(len(relevance.scored))
     for block in joined(blocks):

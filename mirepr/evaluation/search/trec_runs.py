@@ -29,6 +29,14 @@ def write_run(path: str | os.PathLike[str], query_ids: Any, matches: Matches, *,
         query_ids: One for each row of `matches`. No id may hold a space, since spaces divide the columns.
         matches: What `Index.search` returned.
         overwrite: Whether to replace a file that exists.
+
+    >>> import tempfile
+    >>> from mirepr.evaluation import Index
+    >>> matches = Index([[1, 0], [0, 1]], ["d1", "d2"]).search([[1, 0.5]])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_run(f"{folder}/mine.run", ["q1"], matches)
+    ...     score_run(f"{folder}/mine.run", {"q1": {"d2": 1}}).mrr
+    0.5
     """
     queries = names_as_text(query_ids, "query_ids", len(matches.rows))
     with atomic_write(Path(path).expanduser(), replace=overwrite) as file:
@@ -47,6 +55,8 @@ def score_run(run: str | os.PathLike[str], qrels: Any, ks: Sequence[int] = (1, 5
         run: A file with a line for each item that a query found: query, Q0, item, rank, score and the system's name.
         qrels: Judgements, as `retrieval` takes them.
         ks: The cut-offs for hit rate, recall, precision and nDCG.
+
+    `write_run` has an example.
     """
     lists, judgements = _read_run(Path(run).expanduser()), as_judgements(qrels)
     queries, items = list(lists), sorted(set(chain.from_iterable(lists.values())))

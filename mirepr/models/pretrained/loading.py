@@ -114,7 +114,7 @@ def _identify(model: str | os.PathLike[str]) -> tuple[Library, str]:
         return _identify_files(str(path.resolve()), "local-dir")
     if path.exists():
         return "encoder", given
-    if isinstance(model, str) and split_name(name):
+    if isinstance(model, str) and not name.isalpha() and split_name(name):
         return "open_clip", name
     is_on_hub = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not path.parent.is_dir()
     return _identify_files(name, "hf-hub") if is_on_hub else ("encoder", given)

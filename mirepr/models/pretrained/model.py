@@ -228,7 +228,7 @@ class _FastLinear(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is not F.linear or kwargs or args[1].ndim != 2 or not args[0].is_cpu or args[0].is_nested:
             return function(*args, **(kwargs or {}))
-        rows, weight, bias = (*args, None)[:3]
+        rows, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         products = inner_products(rows.reshape(-1, rows.shape[-1]), weight)
         return (products if bias is None else products.add_(bias)).view(*rows.shape[:-1], -1)
 

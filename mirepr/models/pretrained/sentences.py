@@ -32,7 +32,9 @@ def sentence_branches(source: Any, max_tokens: int | None) -> dict[str, Branch]:
     def prepare_images(images: Split) -> dict[str, Any]:
         return dict(model.preprocess(list(images.pictures())))
 
-    later_steps = [(type(step).__name__, getattr(step, "get_config_dict", dict)()) for step in list(model)[1:]]
+    later_steps: list[Any] = [
+        (type(step).__name__, getattr(step, "get_config_dict", dict)()) for step in list(model)[1:]
+    ]
     module, settings = _Sentences(model), [later_steps, model.truncate_dim, model.max_seq_length]
     branches = {"text": Branch("text", module, prepare_texts, settings)}
     if model.supports("image"):

@@ -1,6 +1,6 @@
 """Choosing how to find each query's standings. Every exact way gives those of float64 scores."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -19,7 +19,7 @@ MAX_COUNTED = 32  # relevant items per query; past this, sorting is cheaper
 LISTED = 100  # an approximate index lists at least this many items for each query
 
 
-def exact_standings(directions: list[Direction], device: torch.device, run: Map) -> list[Iterable[Standings]]:
+def exact_standings(directions: list[Direction], device: torch.device, run: Map) -> Sequence[Iterable[Standings]]:
     """Blocks of standings for the forward direction, and for the backward one if it is there."""
     scored = [each.relevance.scored for each in directions]
     if device.type == "cuda":  # Apple's GPUs have no float64
