@@ -3,7 +3,6 @@
 from typing import Any
 
 from mirepr.cli.console import print_table
-from mirepr.evaluation.search.listing import match_rows as match_rows
 
 _COUNTS = {"index_recall": "index's recall", "queries": "queries", "skipped": "not scored"}
 
@@ -39,7 +38,7 @@ def show_differences(differences: dict[str, dict[str, Any]], first: str, second:
 
 
 def show_matches(matches: list[dict[str, Any]]) -> None:
-    """From `match_rows`, with a line for each query."""
+    """From `Listing.matches`, with a line for each query."""
     unit, lines = "pmi" if "pmi" in matches[0] else "score", []
     for row in matches:
         if row["rank"] == 1:

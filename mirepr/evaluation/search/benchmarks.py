@@ -17,7 +17,7 @@ from mirepr.data.tables.frames import is_frame_file, read_frame
 from mirepr.evaluation.search.exact import Metric
 from mirepr.evaluation.search.from_files import File, check_outputs
 from mirepr.evaluation.search.index import Index
-from mirepr.evaluation.search.judgements import as_judgements, rows_named
+from mirepr.evaluation.search.judgements import Judgements, as_judgements, rows_named
 from mirepr.evaluation.search.results import RetrievalResult
 from mirepr.evaluation.search.retrieving import retrieval, whole_numbers
 from mirepr.evaluation.search.trec_runs import RUN_DEPTH, write_run
@@ -90,27 +90,20 @@ def score_benchmark(
         )
     asked = _Texts(*([values[row] for row in judged] for values in every_query))
 
-    is_text = not isinstance(corpus, str | os.PathLike) or is_frame_file(corpus)
-    documents = _read_texts(corpus, "corpus") if is_text else None
-    loaded = load_model(model, device, max_tokens=max_tokens)
-    query_features = _embedded(loaded, asked.whole, "query" if is_text else None, query_prompt)
-    itself = np.full(len(judged), -1)
-    if documents is None:
-        images = all_images(corpus, loaded.branch("image").pixel_scale)
-        ids, found = images.names.tolist(), match_file_names(judgements.items, images.names)
-        judgements = judgements._replace(
-            items=[ids[at] if at >= 0 else x for x, at in zip(judgements.items, found, strict=True)]
-        )
+    if isinstance(corpus, str | os.PathLike) and not is_frame_file(corpus):
+        images, itself = all_images(corpus, (0, 255)), np.full(len(judged), -1)
+        ids = images.names.tolist()
+        judgements = _by_file(judgements, ids)
+        _check_judged(judgements, ids, len(judged))
+        loaded = load_model(model, device, max_tokens=max_tokens)
+        query_features, features = _embedded(loaded, asked.whole, None, query_prompt), loaded.embed_images(images)
     else:
+        documents = _read_texts(corpus, "corpus")
         ids, itself = documents.ids, _own_documents(asked, documents)
-    if not set(judgements.items) & set(ids):
-        raise ValueError(f"qrels names none of the corpus: it has {judgements.items[0]!r}, and the corpus {ids[0]!r}")
-    tell(f"Scoring {len(judged):,} judged queries against {len(ids):,} {'documents' if is_text else 'images'}.")
-    features = (
-        loaded.embed_images(images)
-        if documents is None
-        else _embedded(loaded, documents.whole, "document", document_prompt)
-    )
+        _check_judged(judgements, ids, len(judged))
+        loaded = load_model(model, device, max_tokens=max_tokens)
+        query_features = _embedded(loaded, asked.whole, "query", query_prompt)
+        features = _embedded(loaded, documents.whole, "document", document_prompt)
 
     metric = metric or loaded.metric
     options: dict[str, Any] = {"metric": metric, "ties": ties, "leave_out": itself, "matching": ()}
@@ -121,6 +114,19 @@ def score_benchmark(
         matches = Index(features, ids, metric=metric).search(query_features, RUN_DEPTH, leave_out=itself)
         write_run(run, asked.ids, matches, overwrite=overwrite)
     return result
+
+
+def _by_file(judgements: Judgements, files: list[str]) -> Judgements:
+    """With each item under the name of the file that it means, if there is one."""
+    found = zip(judgements.items, match_file_names(judgements.items, files), strict=True)
+    return judgements._replace(items=[files[row] if row >= 0 else item for item, row in found])
+
+
+def _check_judged(judgements: Judgements, ids: list[str], queries: int) -> None:
+    """Before the corpus is embedded, which may take hours."""
+    if set(judgements.items).isdisjoint(ids):
+        raise ValueError(f"qrels names none of the corpus: it has {judgements.items[0]!r}, and the corpus {ids[0]!r}")
+    tell(f"Scoring {queries:,} judged queries against a corpus of {len(ids):,}.")
 
 
 def _embedded(model: Model, texts: list[str], role: Role, prompt: str | None) -> np.ndarray:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from mirepr.evaluation.search.index import Matches
-    from mirepr.models.aligner import Aligner
+from mirepr.evaluation.search.index import Matches
+from mirepr.models.aligner import Aligner
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Listing:
         return {**found, **({} if self.index_recall is None else {"index_recall": self.index_recall})}
 
 
-def match_rows(queries: Sequence[Any], found: "Matches", aligner: "Aligner | None" = None) -> list[dict[str, Any]]:
+def match_rows(queries: Sequence[Any], found: Matches, aligner: Aligner | None) -> list[dict[str, Any]]:
     """A row for each match, with its PMI if there is a model to give one."""
     unit, scores = ("pmi", aligner.pmi_of_cosine(found.scores)) if aligner else ("score", found.scores)
     return [

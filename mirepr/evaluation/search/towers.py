@@ -66,10 +66,10 @@ class Towers:
 
     def _misfit(self, table: Table, side: int) -> str | None:
         """Why the table cannot hold that side's features, or None if it can."""
-        maker = getattr(self.aligner, "input_makers", (None, None))[side]
+        maker = self.aligner.input_makers[side]
         if maker and table.made_by and maker.space != table.made_by.space:
             return f"the model takes features by {maker.description}, and these are by {table.made_by.description}"
-        columns, width = self.aligner.columns[side], self.aligner.recipe["widths"][side]
+        columns, width = self.aligner.columns[side], self.aligner.widths[side]
         if columns and table.names and not (are_positions(columns) or are_positions(table.names)):
             known = set(map(plain_name, table.names))
             missing = [name for name in columns if plain_name(name) not in known]

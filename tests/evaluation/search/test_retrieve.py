@@ -40,7 +40,9 @@ def _files(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return align(A, B, out=tmp_path_factory.mktemp("align") / "run", epochs=4, hidden=32, lr=0.01, device="cpu").folder
+    return align(
+        A, B, out=tmp_path_factory.mktemp("align") / "run", epochs=4, hidden=32, lr=0.01, blend=False, device="cpu"
+    ).folder
 
 
 def test_by_row_by_id_by_label_and_within_one_file():
