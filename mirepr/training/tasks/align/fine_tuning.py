@@ -13,7 +13,7 @@ from mirepr.losses.gradient_cache import encode_in_chunks
 from mirepr.messages import tell
 from mirepr.models.aligner import TUNED_ENCODERS_FILE, Aligner
 from mirepr.models.closed_form import ClosedForm
-from mirepr.models.pretrained.model import _one_ahead as one_ahead
+from mirepr.models.pretrained.model import one_ahead
 from mirepr.models.storage import save_module
 from mirepr.training.loop.fitting import run_task
 from mirepr.training.loop.processes import Processes
@@ -44,7 +44,8 @@ def fine_tune(inputs: Captioned, splits: Splits, settings: AlignSettings, claim:
         encoders, aligner = module.trained.encoders.to(processes.device), module.trained.aligner.cpu()
         save_module(encoders, "encoders", {}, claim.run.folder / TUNED_ENCODERS_FILE)
         data = inputs.embedded()
-        shares = finish_aligner(aligner, data, sample_of(data, splits, settings, refolds=False), settings)
+        sample = sample_of(data, splits, settings, refolds=not module.best_epoch)
+        shares = finish_aligner(aligner, data, sample, settings)
         aligner.is_fine_tuned = True
         scores = save_results(aligner.to(processes.device), data, inputs, splits, claim)
         frozen = {"frozen": module.notes["frozen"]} if module.notes["frozen"] else {}

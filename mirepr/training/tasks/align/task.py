@@ -82,6 +82,8 @@ def _train_towers(
     module = TowerModule(data, splits, settings)
 
     def finish() -> dict[str, Any]:
+        if settings.blend:
+            tell("blending the towers with linear and kernel CCA")
         aligner = module.best.cpu()
         shares = finish_aligner(aligner, data, sample_of(data, splits, settings), settings)
         scores = save_results(aligner.to(processes.device), data, inputs, splits, claim)

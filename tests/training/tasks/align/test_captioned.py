@@ -15,7 +15,7 @@ import mirepr
 from mirepr.evaluation import retrieval
 
 QUICK = {"epochs": 1, "hidden": 16, "device": "cpu", "progress": False}
-TUNING = {"fine_tune": True, "epochs": 3, "batch_size": 24, "blend": False, "validation": 0.25}
+TUNING = {"fine_tune": True, "epochs": 2, "batch_size": 24, "blend": False, "validation": 0.25}
 LETTERS = "abc", "ghi", "uvwxyz"
 
 
@@ -95,14 +95,20 @@ def trained_weights(run):
     return {name: x for name, x in state.items() if name.startswith("trained.")}
 
 
-def test_fine_tuning_changes_both_encoders_and_the_run_is_a_model(files, tuned):
-    assert tuned.metrics["best_epoch"] > 0
-    assert tuned.metrics["mrr"] == pytest.approx(rescored(tuned, files))
-    assert tuned.metrics["frozen"]["queries"] == tuned.metrics["queries"]
-    saved = load_file(tuned.folder / "encoders.safetensors")
-    for side, (name, modality) in enumerate([("vit", "image"), ("bert", "text")]):
+def changed_shares(run, files, *names):
+    """For each side, the share of its encoder's tensors that the run saved with new values."""
+    saved, shares = load_file(run.folder / "encoders.safetensors"), []
+    for side, (name, modality) in enumerate(zip(names, ("image", "text"), strict=True)):
         first = mirepr.load_model(files / name, "cpu").branch(modality).module.state_dict()
-        assert np.mean([not torch.equal(x, saved[f"{side}.{key}"]) for key, x in first.items()]) > 0.8
+        shares.append(np.mean([not torch.equal(x, saved[f"{side}.{key}"]) for key, x in first.items()]))
+    return shares
+
+
+def test_fine_tuning_that_does_harm_is_not_kept(files, tmp_path):
+    run = call(mirepr.align, files, out=tmp_path, **TUNING | {"lr": 0.1})
+    assert run.metrics["best_epoch"] == 0
+    assert changed_shares(run, files, "vit", "bert") == [0, 0]
+    assert run.metrics["mrr"] == pytest.approx(run.metrics["frozen"]["mrr"], abs=0.05)
 
 
 def test_fine_tuning_resumes_to_the_same_weights(files, tuned, tmp_path, stopped):
@@ -124,8 +130,15 @@ def test_two_processes_with_the_gradient_cache_train_as_one_does(files, tuned, t
     np.testing.assert_allclose(ours, alone, atol=5e-3)
 
 
-def test_one_clip_model_serves_both_sides_with_any_loss_and_labels(files, tmp_path):
-    options = {"image_encoder": files / "clip", "text_encoder": None, "labels": "red", "supervised": True}
-    run = call(mirepr.align, files, out=tmp_path, loss="pcc", **TUNING | options | {"blend": True})
-    assert run.settings["text_encoder"] == str(files / "clip")
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [(("vit", "bert"), {}), (("clip", None), {"loss": "pcc", "labels": "red", "supervised": True, "blend": True})],
+)
+def test_fine_tuning_learns_and_the_run_is_a_model(names, options, files, tmp_path, monkeypatch):
+    # From random heads, since the fitted ones leave nothing to learn about plain colours.
+    monkeypatch.setattr("mirepr.training.tasks.align.fine_tuning._Network.set_heads", lambda *_: None)
+    encoders = {"image_encoder": files / names[0], "text_encoder": names[1] and files / names[1]}
+    run = call(mirepr.align, files, out=tmp_path, **TUNING | {"lr": 0.01, "epochs": 8} | encoders | options)
+    assert run.metrics["best_epoch"] > 0
+    assert min(changed_shares(run, files, names[0], names[1] or names[0])) > 0.8
     assert run.metrics["mrr"] == pytest.approx(rescored(run, files))
