@@ -89,8 +89,8 @@ class SentenceTransformersLoss(nn.Module):
         columns = list(sentence_features)
         _check_columns(columns)
         texts = [tokens.padded_tokens(column) for column in columns]
-        keys = [self._text_ids(texts), *self._guidance(columns, texts)]
         embeddings = self._embed(self.model, columns)
+        keys = [self._text_ids(texts), *self._guidance(columns, texts)]
         if "calculate_loss" not in vars(self):
             return self._on_embeddings(embeddings, keys)
         # A wrapper runs backward as far as the embeddings, and leaves the rest to the trainer's backward pass.
@@ -137,7 +137,9 @@ class SentenceTransformersLoss(nn.Module):
                 "for flash attention set model[0].unpad_inputs = False, and for static embeddings drop mini_batch_size"
             )
         ordered, orders = zip(*map(tokens.longest_first, columns), strict=True)
-        embeddings = encode_in_chunks([model], ordered, self.mini_batch_size, run=_embed_chunk)
+        embeddings = encode_in_chunks(
+            [model], ordered, self.mini_batch_size, run=_embed_chunk, lean=not is_distributed()
+        )
         return [z if order is None else z[order.argsort()] for z, order in zip(embeddings, orders, strict=True)]
 
     def _text_ids(self, texts: Sequence[Tensor | None]) -> Tensor | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
+
+from mirepr.losses.replay import replayed
 
 Batch = Tensor | Mapping[str, Any]
 Run = Callable[[nn.Module, Batch], Tensor]
@@ -50,9 +53,20 @@ class GradientCache(nn.Module):
 
 
 def encode_in_chunks(
-    encoders: Sequence[nn.Module], inputs: Sequence[Batch], chunk_size: int, *, run: Run | None = None
+    encoders: Sequence[nn.Module],
+    inputs: Sequence[Batch],
+    chunk_size: int,
+    *,
+    run: Run | None = None,
+    lean: bool = False,
 ) -> list[Tensor]:
-    """Each input's embeddings, in its own order of rows. `run` takes the place of ``encoder(chunk)``."""
+    """Each input's embeddings, in its own order of rows.
+
+    Args:
+        run: Takes the place of ``encoder(chunk)``.
+        lean: Keeps no graph for a chunk. Then nothing but the encoder's parameters gets a gradient, and no DDP or
+            FSDP wrapper may be watching them.
+    """
     if not inputs or len(encoders) not in (1, len(inputs)):
         raise ValueError(f"{len(encoders)} encoders need as many inputs, got {len(inputs)}")
     run = run or (lambda encoder, chunk: encoder(chunk))
@@ -64,7 +78,11 @@ def encode_in_chunks(
         order = _dealt(rows, count, seed=index) if index and count > 1 and _mixes_rows(encoder) else None
         *chunks, last = _split(batch, count, order)
         inner = _without_ddp(encoder)
-        parts = [_recomputed(run, inner, chunk) for chunk in chunks]
+        trained = [x for x in inner.parameters() if x.requires_grad]
+        if lean and chunks and trained and torch.is_grad_enabled():
+            parts = [replayed(partial(_embedded, run, inner), chunks, trained, _BuffersAsTheyWere(inner))]
+        else:
+            parts = [_recomputed(run, inner, chunk) for chunk in chunks]
         # Backward starts at an encoder's last chunk, so that one can keep its activations. It is also the
         # only one that DDP sees, so ranks may have different numbers of chunks.
         parts.append(_recomputed(run, inner, last) if encoder in encoders[index + 1 :] else run(encoder, last))
@@ -110,17 +128,18 @@ def _split(batch: Batch, count: int, order: Tensor | None) -> list[Batch]:
     return [{key: column[index] for key, column in columns.items()} for index in range(count)]
 
 
-def _recomputed(run: Run, encoder: nn.Module, chunk: Batch) -> Tensor:
-    def embed(chunk: Batch, _: Tensor | None) -> Tensor:
-        # An encoder may write its activations into a dict, or return a view of them. Neither must keep them alive.
-        return run(encoder, chunk if isinstance(chunk, Tensor) else dict(chunk)).clone()
+def _embedded(run: Run, encoder: nn.Module, chunk: Batch, _: Tensor | None = None) -> Tensor:
+    # An encoder may write its activations into a dict, or return a view of them. Neither must keep them alive.
+    return run(encoder, chunk if isinstance(chunk, Tensor) else dict(chunk)).clone()
 
+
+def _recomputed(run: Run, encoder: nn.Module, chunk: Batch) -> Tensor:
+    if not torch.is_grad_enabled():
+        return _embedded(run, encoder, chunk)
     # checkpoint restores the random state of the devices that its arguments are on.
     on_device = next(encoder.parameters(), None)
-    if not torch.is_grad_enabled():
-        return embed(chunk, on_device)
     contexts = nullcontext(), _BuffersAsTheyWere(encoder)
-    return checkpoint(embed, chunk, on_device, use_reentrant=False, context_fn=lambda: contexts)
+    return checkpoint(_embedded, run, encoder, chunk, on_device, use_reentrant=False, context_fn=lambda: contexts)
 
 
 class _BuffersAsTheyWere:

@@ -139,3 +139,19 @@ def test_no_chunks_activations_outlive_it_through_a_view_or_a_dict():
 
     encode_in_chunks([Tower(5, 4)], [{"x": torch.randn(6, 3, 5)}], 2)
     assert len(activations) == 3
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_keeping_no_graph_changes_nothing(autocast, device):
+    def step(encoder, lean):
+        torch.manual_seed(1)
+        with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+            value = InfoNCELoss()(*encode_in_chunks([encoder], inputs, 4, lean=lean))
+        value.backward()
+        return value, gradients(encoder)[1:], encoder.state_dict(), torch.rand(1, device=device)
+
+    encoder, inputs = make_encoder().float().to(device), list(torch.randn(2, 14, 5, device=device))
+    encoder.unused = nn.Parameter(torch.ones(1, device=device))
+    other, tolerance = copy.deepcopy(encoder), 0.02 if autocast else 1e-6  # the sums are in another order
+    torch.testing.assert_close(step(encoder, True), step(other, False), rtol=0, atol=tolerance)
+    assert encoder.unused.grad is None
