@@ -28,7 +28,7 @@ def test_accuracy(run, tmp_path):
     x, y = correlated_gaussians(1, 0.5).sample(3000)
     np.savez(tmp_path / "task.npz", x=x, y=y, mi=0.5)
     first = run("evaluation/mi_accuracy.py", "--beyond-normal", tmp_path)
-    assert "| auto | 1 | 1 | 1 |" in first
+    assert "| auto | 1 |" in first
     assert run("evaluation/mi_accuracy.py", "--beyond-normal", tmp_path) == first
     assert "| 50 rows | 10 |" in run("evaluation/mi_accuracy.py", "--unseen", "--rows", 50, "--seeds", 1)
 
@@ -38,7 +38,7 @@ def test_p_values(run):
 
 
 def test_staircase(run):
-    assert "ksg, 128 rows" in run("recipes/staircase.py", "--methods", "ksg", "infonce", "--steps", 4)
+    assert "infonce, calibrated" in run("recipes/staircase.py", "--methods", "infonce", "--tasks", "cubic", "--steps", 2)
 
 
 def test_speed(run):

@@ -83,8 +83,9 @@ def test_counting_is_the_jackknifed_plug_in_estimate():
     result = estimate_mi(np.array(["a", "b", "c"])[x], y, units="bits")
     assert result.method == "counting"
     assert result.mi * math.log(2) == pytest.approx(80 * mutual_info_score(x, y) - 79 * without.mean())
-    # Its error is the jackknife's, and a little more for the chi-square that an even table would not show.
-    assert 1 < result.stderr * math.log(2) / math.sqrt(79 * without.var()) < 1.05
+    # Its variance is the jackknife's, and that of the chi-square which an even table would not show.
+    stderr = math.sqrt(79 * without.var() + 1 / (2 * 80**2))
+    assert (result.interval[1] - result.mi) * math.log(2) == pytest.approx(1.96 * stderr)
     ratio = ((x == 1) & (y == 2)).mean() / ((x == 1).mean() * (y == 2).mean())
     assert result.pmi(["b"], [2])[0] == pytest.approx(math.log2(ratio))
 
