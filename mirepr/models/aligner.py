@@ -24,14 +24,18 @@ TUNED_ENCODERS_FILE = "encoders.safetensors"
 _ROWS_AT_ONCE = 8192
 # A standardised column's SD is within this factor of 1.
 MAX_SPREAD = 3.0
+# A column whose SD is below this share of the usual one is rounding noise, as a network's dead units give.
+_DEAD_SHARE = 1e-20
 
 
-def standardisation(rows: np.ndarray, spread: float = MAX_SPREAD) -> tuple[Tensor, Tensor]:
-    """The mean, and the gain that brings each column's SD within a factor of `spread` of 1."""
+def standardisation(rows: np.ndarray, spread: float | None = MAX_SPREAD) -> tuple[Tensor, Tensor]:
+    """The mean, and the gain that brings each column's SD within a factor of `spread` of 1, if that is given."""
     mean, std = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
     varies = rows.min(0) < rows.max(0)
+    usual = np.median(std[varies]) if varies.any() else 1
+    varies &= std > _DEAD_SHARE * usual
     # Columns in one unit share a scale, since their spreads say something. Others are brought near it.
-    divisors = np.clip(np.median(std[varies]) if varies.any() else 1, std / spread, std * spread)
+    divisors = usual if spread is None else np.clip(usual, std / spread, std * spread)
     # A column that never varied has taught the model nothing, so it is left out for new rows too.
     return torch.from_numpy(mean).float(), torch.from_numpy(1 / np.where(varies, divisors, np.inf)).float()
 
@@ -79,8 +83,11 @@ class Aligner(nn.Module):
         input_makers: The model that made each side's features, where that is known.
         reads: What each side's encoder reads, "image" or "text", if `align` ran the encoders itself.
         is_fine_tuned: Whether it trained them too, so that their weights lie beside the aligner's.
+        trained_on: If it ran them, the digests of its training and validation images, as signed integers.
         pmi_of_cosine: Turns inner products of embeddings, such as an index's scores, into PMI.
     """
+
+    trained_on: Tensor | None
 
     def __init__(
         self,
@@ -91,6 +98,7 @@ class Aligner(nn.Module):
         reads: list[str] | None = None,
         is_fine_tuned: bool = False,
         mixtures: list[dict[str, Any]] | None = None,
+        known_images: int = 0,
         **tower: Any,
     ) -> None:
         super().__init__()
@@ -100,6 +108,7 @@ class Aligner(nn.Module):
         self.towers = nn.ModuleList(Tower(width, **tower) for width in widths)
         self.mixtures = nn.ModuleList(Mixture(side, **recipe) for side, recipe in enumerate(mixtures or ()))
         self.pmi_of_cosine = Calibration()
+        self.register_buffer("trained_on", torch.zeros(known_images, dtype=torch.int64) if known_images else None)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -108,6 +117,7 @@ class Aligner(nn.Module):
             "made_by": any(self.input_makers) and [maker and asdict(maker) for maker in self.input_makers],
             "reads": self.reads,
             "is_fine_tuned": self.is_fine_tuned,
+            "known_images": self.trained_on is not None and len(self.trained_on),
             "mixtures": [mixture.recipe for mixture in self.mixtures],
         }
         used = {name: value for name, value in optional.items() if value}

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -39,4 +40,5 @@ def load_aligned(path: Path, device: torch.device) -> Model:
                 "since its weights or its preprocessing differ: align again"
             )
     followed = {branch.modality: branch.followed_by(aligner.side(side)) for side, branch in enumerate(branches)}
-    return Model(followed["image"], followed["text"], description=str(path), source=str(path))
+    digests = None if aligner.trained_on is None else aligner.trained_on.numpy(force=True).view(np.uint64)
+    return Model(followed["image"], followed["text"], str(path), source=str(path), trained_on=digests)

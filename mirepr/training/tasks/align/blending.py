@@ -36,19 +36,12 @@ def sample_of(data: PairedData, splits: Splits, settings: TowerSettings, *, refo
     return Sample([data.a, data.b], match_keys(data, settings), rows, folds)
 
 
-def finish_aligner(
-    aligner: Aligner,
-    data: PairedData,
-    sample: Sample,
-    settings: TowerSettings,
-    solutions: dict[str, Solution] | None = None,
-) -> dict[str, float]:
+def finish_aligner(aligner: Aligner, data: PairedData, sample: Sample, settings: TowerSettings) -> dict[str, float]:
     """Gives trained towers their mixtures and their calibration, and returns each model's share of the scores."""
     checked, steepness = sample.folds[0], 1.0
     validation = [torch.from_numpy(side[checked]) for side in sample.sides]
     with torch.no_grad():
-        if solutions is None:
-            solutions = solve_closed_forms(sample) if settings.blend else {}
+        solutions = solve_closed_forms(sample) if settings.blend else {}
         weights, shares = _choose_weights(solutions, sample.trial(list(aligner.eval().towers), checked))
         is_mixed = bool(solutions or settings.hubness)
         if is_mixed:

@@ -77,14 +77,24 @@ def solve_closed_forms(sample: Sample) -> dict[str, Solution]:
     linear = {spread: _Problem(sample, spread, has_kernel=False) for spread in (MAX_SPREAD, 1.0)}
     ridges = linear[MAX_SPREAD].best_ridges(_FIRST_RIDGES)
     spread = max(linear, key=lambda spread: linear[spread].best_at(ridges))
-    solutions = {
+    kernel = _Problem(sample, spread, has_kernel=True)
+    return {
         "linear_cca": linear[spread].solution(ridges),
-        "kernel_cca": _Problem(sample, spread, has_kernel=True).solution(_FIRST_RIDGES),
+        "kernel_cca": kernel.solution(_FIRST_RIDGES),
+        **_unchanged_inputs(sample),
     }
-    if sample.sides[0].shape[1] == sample.sides[1].shape[1]:
-        unchanged = [ClosedForm(side.shape[1]) for side in sample.sides]
-        solutions["inputs"] = Solution(unchanged, unchanged, [sample.trial(unchanged, fold) for fold in sample.folds])
-    return solutions
+
+
+def solve_heads(sample: Sample) -> list[Solution]:
+    """Linear maps for features that will be trained on. No column is magnified, since training may wake a quiet one."""
+    return [_Problem(sample, None, has_kernel=False).solution(_FIRST_RIDGES), *_unchanged_inputs(sample).values()]
+
+
+def _unchanged_inputs(sample: Sample) -> dict[str, Solution]:
+    if sample.sides[0].shape[1] != sample.sides[1].shape[1]:
+        return {}
+    forms = [ClosedForm(side.shape[1]) for side in sample.sides]
+    return {"inputs": Solution(forms, forms, [sample.trial(forms, fold) for fold in sample.folds])}
 
 
 class _Expansion(NamedTuple):
@@ -101,7 +111,7 @@ class _Expansion(NamedTuple):
         return self.form.with_map(weight if self.basis is None else self.basis @ weight, bias)
 
 
-def _expansion(rows: np.ndarray, spread: float, has_kernel: bool) -> _Expansion:
+def _expansion(rows: np.ndarray, spread: float | None, has_kernel: bool) -> _Expansion:
     landmarks = torch.from_numpy(rows[:_MOST_LANDMARKS])
     form = ClosedForm(rows.shape[1], len(landmarks) if has_kernel else 0)
     form.mean, form.gain = standardisation(rows, spread)
@@ -120,7 +130,7 @@ def _expansion(rows: np.ndarray, spread: float, has_kernel: bool) -> _Expansion:
 class _Problem:
     """CCA between two expansions, with each fold held out in turn."""
 
-    def __init__(self, sample: Sample, spread: float, *, has_kernel: bool) -> None:
+    def __init__(self, sample: Sample, spread: float | None, *, has_kernel: bool) -> None:
         sides, rows, folds = sample.sides, sample.rows, sample.folds
         self.expansions = [_expansion(side[rows[:_MOST_STANDARDISED]], spread, has_kernel) for side in sides]
         self.keys = [sample.ranked_keys(fold) for fold in folds]

@@ -55,8 +55,9 @@ class Captioned(Features):
             sides[-1][rows] = as_features(features, f"what {self.models[side].description} gives")
         return replace(self.pairs, a=sides[0], b=sides[1])
 
-    def record_encoders(self, aligner: Aligner) -> None:
+    def record_in(self, aligner: Aligner, seen: np.ndarray) -> None:
         aligner.input_makers, aligner.reads = [model.maker for model in self.models], ["image", "text"]
+        aligner.trained_on = torch.from_numpy(np.unique(self.items(0, seen).digests).view(np.int64))
 
     def describe(self) -> dict[str, np.ndarray]:
         files, captions = self.names()

@@ -19,7 +19,7 @@ from mirepr.training.loop.fitting import run_task
 from mirepr.training.loop.processes import Processes
 from mirepr.training.loop.resuming import Claim
 from mirepr.training.tasks.align.blending import describe_shares, finish_aligner, sample_of
-from mirepr.training.tasks.align.canonical import solve_closed_forms
+from mirepr.training.tasks.align.canonical import solve_heads
 from mirepr.training.tasks.align.captioned import Captioned
 from mirepr.training.tasks.align.contrast import INFONCE_POWER, best_contrast
 from mirepr.training.tasks.align.module import CURVES, PairBatches, PairModule
@@ -134,18 +134,14 @@ class EncoderModule(PairModule):
         splits = Splits(train, self.splits.validation, self.splits.test)
         data = self.inputs.embedded(np.concatenate(splits))
         sample = sample_of(data, splits, settings)
-        solutions = solve_closed_forms(sample)
-        linear = {
-            name: best_contrast(each.trials, INFONCE_POWER) for name, each in solutions.items() if name != "kernel_cca"
-        }
-        best = max(linear, key=lambda name: linear[name][0])
-        sharpness = np.clip(float(linear[best][1]), 1 / _HIGHEST_TEMPERATURE, 1 / _LOWEST_TEMPERATURE)
+        judged = [(best_contrast(each.trials, INFONCE_POWER), each.checked) for each in solve_heads(sample)]
+        (_, sharpness), heads = max(judged, key=lambda each: each[0][0])
+        temperature = min(max(1 / float(sharpness), _LOWEST_TEMPERATURE), _HIGHEST_TEMPERATURE)
 
-        self.trained.set_heads(solutions[best].checked)
+        self.trained.set_heads(heads)
         frozen = copy.deepcopy(self.trained.aligner).cpu()
-        finish_aligner(frozen, data, sample, settings, solutions if settings.blend else {})
-        notes = {"temperature": float(1 / sharpness), "frozen": retrieval_scores(frozen, data, splits.test)}
-        return solutions[best].checked, notes
+        finish_aligner(frozen, data, sample, settings)
+        return heads, {"temperature": temperature, "frozen": retrieval_scores(frozen, data, splits.test)}
 
     def on_train_start(self) -> None:
         super().on_train_start()

@@ -35,8 +35,8 @@ class Features:
     def embedded(self) -> PairedData:
         return self.pairs
 
-    def record_encoders(self, aligner: Aligner) -> None:
-        """Tells an aligner what made its features."""
+    def record_in(self, aligner: Aligner, seen: np.ndarray) -> None:
+        """Tells an aligner what made its features, and what it needs to know of the pairs that it has `seen`."""
         aligner.input_makers = [table.made_by for table in self.pairs.tables]
 
     def describe(self) -> dict[str, np.ndarray]:

@@ -20,7 +20,7 @@ _PAIRS_AT_ONCE = 2**15
 def save_results(aligner: Aligner, data: PairedData, inputs: Features, splits: Splits, claim: Claim) -> dict[str, Any]:
     """Writes the model and the tables, and returns the scores."""
     run = claim.run
-    inputs.record_encoders(aligner)
+    inputs.record_in(aligner, np.concatenate([splits.train, splits.validation]))
     aligner.save(run.aligner_file)
     pmi = pmi_of(aligner, data, np.arange(len(data)))
     write_columns(run, PAIRS_FILE, {**inputs.describe(), "split": splits.names(), "pmi": pmi})

@@ -7,6 +7,8 @@ from pair_data import SMALL, paired
 
 import mirepr
 from mirepr.evaluation import retrieval
+from mirepr.models.aligner import standardisation
+from mirepr.training.tasks.align.canonical import Sample, solve_heads
 from mirepr.training.tasks.align.contrast import Trial, best_contrast
 from mirepr.training.tasks.align.covariances import Covariances, Weighting, moments_of
 
@@ -99,3 +101,13 @@ def test_unit_rows_carry_the_correction_for_hubs(dim, tmp_path):
 def test_features_with_little_in_them_give_finite_scores(a, tmp_path):
     model = mirepr.load_aligner(mirepr.align(a, paired(40)[1], out=tmp_path, **WEAK_TOWERS))
     assert np.abs(model.pmi(a, paired(40, seed=1)[1]).mean()) < 2
+
+
+def test_dead_and_quiet_columns_are_not_magnified():
+    a, b = paired(100)
+    b[:, :2] *= 1e-33, 1e-7
+    sample = Sample([a.astype(np.float32), b.astype(np.float32)], np.arange(100), np.arange(100), [np.arange(20)])
+    (heads,) = solve_heads(sample)
+    woken = torch.tensor(b).float() + torch.tensor([1e-6, 1e-6, 0, 0, 0, 0])
+    torch.testing.assert_close(heads.final[1](woken), heads.final[1](torch.tensor(b).float()), atol=0.01, rtol=0.01)
+    assert standardisation(b)[1][0] == 0

@@ -52,6 +52,7 @@ def test_frozen_encoders_are_aligned_and_serve_as_one_model(files, tmp_path):
     assert (run.metrics["queries"], run.metrics["reverse"]["queries"]) == (11, 22)
     assert run.metrics["by_label"]["mrr"] >= run.metrics["mrr"] == pytest.approx(rescored(run, own))
     assert run.metrics["mrr"] > 0.7
+    assert mirepr.evaluation.score_captions(run, own / "images", own / "captions.csv").queries == 11  # the unseen
     assert mirepr.align(own / "images", own / "captions.csv", out=run.folder, labels="red").metrics == run.metrics
 
     Image.new("RGB", (16, 16), (1, 2, 3)).save(own / "images" / "0.png")
