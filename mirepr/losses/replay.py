@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,9 +26,12 @@ class _Replayed(torch.autograd.Function):
     def forward(ctx: Any, embed: Any, chunks: Sequence[Any], buffers: Any, *parameters: Tensor) -> Tensor:
         kind = parameters[0].device.type
         ctx.embed, ctx.chunks, ctx.buffers, ctx.parameters = embed, chunks, buffers, parameters
-        ctx.autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+        # With autocast's cache, a weight cast here with no graph could serve a later call that needs one.
+        ctx.autocast = partial(
+            torch.autocast, kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), cache_enabled=False
+        )
         ctx.random_state = torch.get_rng_state(), *get_device_states(parameters[0])
-        with torch.autocast(*ctx.autocast, cache_enabled=False):  # a cast with no graph must not serve a later call
+        with ctx.autocast():
             parts = [embed(chunk) for chunk in chunks]
         ctx.sizes = [len(part) for part in parts]
         return torch.cat(parts)
@@ -36,13 +40,13 @@ class _Replayed(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("mini-batches have no second derivative: drop mini_batch_size to take one")
-        (on_cpu, devices, on_devices), kind = ctx.random_state, ctx.autocast[0]
+        (on_cpu, devices, on_devices), kind = ctx.random_state, ctx.parameters[0].device.type
         totals: list[Any] = [None] * len(ctx.parameters)
         with torch.random.fork_rng(devices, device_type=kind), ctx.buffers:
             torch.set_rng_state(on_cpu)
             set_device_states(devices, on_devices, device_type=kind)
             for chunk, slopes in zip(ctx.chunks, upstream.split(ctx.sizes), strict=True):
-                with torch.enable_grad(), torch.autocast(*ctx.autocast):
+                with torch.enable_grad(), ctx.autocast():
                     part = ctx.embed(chunk)
                 if not part.requires_grad:  # a frozen tower
                     break

@@ -108,24 +108,25 @@ class Grid:
 
     @property
     def is_dense(self) -> bool:
-        """Whether to hold the whole matrix. The compiler is only ever shown a grid of one tile."""
-        if torch.compiler.is_compiling():
-            return True
+        """Whether to hold the whole matrix."""
+        cells, edge = self.rows.shape[0] * self.columns.shape[0], tile_edge(self.rows, self.scorer, self.tile_size)
+        if torch.compiler.is_compiling():  # A loss shows it about one tile. Other callers may show it any grid.
+            return cells <= (3 * edge) ** 2
         if not self.may_be_dense or self.own_rows is not None:
             return False
-        cells, limit = self.rows.shape[0] * self.columns.shape[0], tiling_for(self.rows).dense_edge ** 2
+        limit = tiling_for(self.rows).dense_edge ** 2
         if self.rows.is_cpu and self.half_level is not None and self.anchors is not Anchors.SYMMETRIC:
             limit *= 4  # here tiles have neither oneDNN nor symmetry to gain by
         elif self.rows.is_cpu:
             limit = min(limit, _CPU_DENSE_MULTIPLIES // max(1, self.rows.shape[1]))
-        return cells <= min(limit, tile_edge(self.rows, self.scorer, self.tile_size) ** 2)
+        return cells <= min(limit, edge**2)
 
     def matrix(self) -> Tensor:
         """Every score, with the bias, under autograd."""
         if self.held_matrix is None:
             with without_autocast(self.rows):
                 scores = self._all_scores()
-            self.held_matrix = scores if self.link is None else self.link(scores, slice(None))
+            self.held_matrix = scores if self.link is None else self.link(scores, slice(len(scores)))
         return self.held_matrix
 
     def _all_scores(self) -> Tensor:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Normal, kl_divergence
+from torch.distributions import Normal
 
 from mirepr.mlp import mlp
 from mirepr.objectives import JS, InfoNCE
@@ -82,7 +82,10 @@ def smoothness_penalty(posterior: Normal, perturbed: Normal) -> Tensor:
     >>> smoothness_penalty(Normal(torch.zeros(8, 4), 1.0), Normal(torch.ones(8, 4), 1.0))
     tensor(2.)
     """
-    return kl_divergence(posterior, perturbed).sum(1).mean()
+    # Written out, since torch.compile cannot trace kl_divergence.
+    variance_ratio = (posterior.scale / perturbed.scale).pow(2)
+    distance = ((posterior.loc - perturbed.loc) / perturbed.scale).pow(2)
+    return (0.5 * (variance_ratio + distance - 1 - variance_ratio.log())).sum(1).mean()
 
 
 def bottleneck_penalty(posterior: Normal) -> Tensor:

@@ -94,6 +94,14 @@ def test_mini_batches_equal_the_hosts_cached_loss(tiny, mini_batch_size, wrap):
         assert called(losses[0], tokenised(tiny)).item() == pytest.approx(expected[0].item())
 
 
+def test_the_hosts_matryoshka_wrapper_takes_it_without_mini_batches(tiny):
+    found, expected = (
+        called(MatryoshkaLoss(tiny, kind(tiny), [8, 3]), tokenised(tiny, columns=2))
+        for kind in (SentenceTransformersLoss, MultipleNegativesRankingLoss)
+    )
+    assert_same_value_and_gradients(found, expected, list(tiny.parameters()), 1e-6)
+
+
 def test_the_model_sees_mini_batches_of_texts_of_like_length(tiny):
     shapes, features = [], tokenised(tiny, columns=2)
     with tiny.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0]["input_ids"].shape)):

@@ -7,7 +7,18 @@ import torch
 from reference import assert_same_value_and_gradients, gradient_of, make_loss, random_views
 from torch import nn
 
-from mirepr import BilinearCritic, ConcatCritic, InfoNCELoss, LearnedCosineCritic, PairLoss, PCCLoss, list_losses
+from mirepr import (
+    BilinearCritic,
+    ConcatCritic,
+    InfoMaxTCLoss,
+    InfoNCELoss,
+    LearnedCosineCritic,
+    PairLoss,
+    PCCLoss,
+    TotalCorrelationLoss,
+    create_loss,
+    list_losses,
+)
 from mirepr.adapters import MetricLearningLoss, OpenClipLoss, SentenceTransformersLoss
 from mirepr.objectives import DV
 from mirepr.pairs import precision
@@ -112,6 +123,26 @@ def test_a_bank_fills_with_no_recompiling_and_rests_without_gradients(graphs):
     with torch.no_grad():
         assert step(*views[::-1]) == plain(*views[::-1])
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+
+
+@TRACED_OR_NOT
+def test_two_losses_of_one_class_do_not_share_a_graph(tile_size, compiled):
+    views = random_views(6)
+    for alpha in (0.0, 0.5):
+        loss = create_loss("drfc", alpha=alpha, tile_size=tile_size)
+        assert_same_value_and_gradients(compiled(loss)(*views), loss(*views), views)
+
+
+def test_the_regularizers_compile(compiled):
+    def step(x):
+        return infomax(lambda rows: rows[:, :2], x) + total_correlation(x)
+
+    infomax, total_correlation = InfoMaxTCLoss(perturbation=torch.tanh), TotalCorrelationLoss()
+    (x,), values = random_views(12, count=1), []
+    for function in compiled(step), step:
+        torch.manual_seed(0)
+        values.append(function(x))
+    assert_same_value_and_gradients(*values, [x])
 
 
 def test_a_batch_of_one_warns(compiled):

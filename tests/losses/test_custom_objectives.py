@@ -57,6 +57,16 @@ def test_a_sum_under_no_grad_does_not_cost_a_later_one_its_gradient():
     assert_every_engine_gives(lambda: loss_of(twice)(x, y), negative_scores(x, y).exp().mean().log(), [x, y])
 
 
+@pytest.mark.parametrize("path", ENGINES)
+def test_mapped_pairs_include_the_bias_and_the_offset(path):
+    x, y = random_views(6)
+    expected = (2 * x @ y.T + 0.75).tanh()
+    with engine(path), torch.no_grad():
+        pairs = Pairing(DotCritic(2.0, 1.0)).between(Rows(x), Rows(y)).shifted(torch.tensor(-0.25)).mapped(torch.tanh)
+        found = pairs.joint.mean(), pairs.marginal.mean()
+    torch.testing.assert_close(found, (expected.diagonal().mean(), expected[~torch.eye(6, dtype=torch.bool)].mean()))
+
+
 def test_a_function_with_no_slope_adds_no_gradient():
     x, y = random_views(6)
     loss = loss_of(lambda pairs: pairs.marginal.mean(lambda f: (f > 0).double()) + pairs.marginal.mean())
