@@ -54,6 +54,9 @@ def choose_defaults(settings: TrainSettings, facts: Facts) -> dict[str, Any]:
     pixels_per_image = chosen["views"] * chosen["view_size"] ** 2
     return {
         **chosen,
+        "freeze_norms": bool(settings.pretrained),
+        # None lets the labels choose. A head that is kept would not fit a backbone that had been moved back.
+        "trained_share": None if settings.pretrained and not settings.keep_head else 1.0,
         "min_scale": 0.15,
         "color_strength": 0.5,
         "flip": not facts.is_text,

@@ -20,6 +20,7 @@ from mirepr.models.encoder import Encoder, projection_head
 from mirepr.regularizers import TotalCorrelationLoss
 from mirepr.training.loop.module import EpochModule
 from mirepr.training.loop.optimizers import create_optimizer
+from mirepr.training.tasks.train.adapting import freeze_norms
 from mirepr.training.tasks.train.health import FeatureWatch, has_collapsed, warn_of_collapse
 from mirepr.training.tasks.train.objective import build_loss, loss_of_views, takes_all_views
 
@@ -50,6 +51,8 @@ class ContrastiveModule(EpochModule):
         make_head = make_head if callable(settings.encoder) else getattr(encoder.backbone, "projection_head", make_head)
         head = nn.Identity() if settings.keep_head else make_head(settings.projection_dim)
         self.network = _Network(encoder, head)
+        if settings.freeze_norms:
+            freeze_norms(encoder.backbone)
         self.loss = build_loss(settings)
         self.total_correlation = TotalCorrelationLoss(gather_distributed=True)
         self.has_unused_parameters = callable(settings.encoder) or callable(settings.loss)

@@ -71,6 +71,20 @@ class ImageTrainingSettings(TaskSettings):
         bool | str | os.PathLike[str],
         _encoder("Start from the named model's published weights. Python also takes the path of a weights file."),
     ] = False
+    freeze_norms: Annotated[
+        bool | None,
+        _encoder("Keep BatchNorm's statistics as they start.", when_none="on for pretrained weights", earlier=False),
+    ] = None
+    trained_share: Annotated[
+        float | None,
+        _encoder(
+            "The share of training's change to the weights that is kept. 0 keeps the starting weights.",
+            when_none="1, or for pretrained weights whichever of 0, 0.5 and 1 scores best on the training images",
+            least=0,
+            most=1,
+            earlier=1.0,
+        ),
+    ] = None
     encoder_options: Annotated[
         dict[str, Any], _encoder("An argument for timm's model, such as drop_path_rate=0.1.")
     ] = field(default_factory=dict)

@@ -19,6 +19,7 @@ from mirepr.training.loop.processes import Processes, joined_processes
 from mirepr.training.loop.resuming import Claim
 from mirepr.training.loop.run_folder import LOOP_FILES, Run
 from mirepr.training.schema import takes
+from mirepr.training.tasks.train.adapting import blend_with_start, copy_weights
 from mirepr.training.tasks.train.choices import Plan, plan_run
 from mirepr.training.tasks.train.module import ContrastiveModule
 from mirepr.training.tasks.train.pictures import PICTURE_FILES, draw_map, draw_neighbours, draw_views
@@ -60,6 +61,7 @@ def train_as_planned(
 ) -> TrainSettings:
     """Returns the settings that the run has. Everything that can refuse one comes before the folder is touched."""
     images, encoder = plan.images, _starting_encoder(plan.settings, plan.images)
+    starting_weights = None if plan.settings.trained_share == 1 else copy_weights(encoder)
     with closing(_view_batches(plan, encoder, processes)) as batches:
         settings = plan.settings.with_values({"views": batches.views})
         module = ContrastiveModule(encoder, images.train, batches, settings)
@@ -76,7 +78,11 @@ def train_as_planned(
 
         def finish() -> dict[str, Any]:
             batches.close()  # so that its workers leave the cores and the memory to the probes
-            scores = _save_and_score(encoder.to(processes.device), images, settings, run)
+            encoder.to(processes.device)
+            blend = (
+                {} if starting_weights is None else blend_with_start(encoder, starting_weights, images.train, settings)
+            )
+            scores = _save_and_score(encoder, images, settings, run) | blend
             draw_views(images.train, batches, run.folder / "views.png")
             return {**scores, **module.notes.get("starting_scores", {}), "steps": module.total_steps}
 
