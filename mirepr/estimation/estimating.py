@@ -12,6 +12,7 @@ import torch
 from mirepr.data.keys import as_keys
 from mirepr.data.tables.joining import join, join_all, without_shared_columns
 from mirepr.data.tables.reading import Table, as_table
+from mirepr.data.tables.table import is_id_name
 from mirepr.estimation import independence, methods, uncertainty
 from mirepr.estimation.observing import NoEstimate, Observed, as_columns, as_row_keys, is_missing, observe
 from mirepr.estimation.result import NATS_PER_UNIT, Finding, MIResult
@@ -161,7 +162,22 @@ def joined_tables(x: Any, y: Any, given: Any, ids: Any) -> tuple[list[Table], np
         for index in (0, 1):
             tables[index] = without_shared_columns(tables[index], tables[2])[0]
     tables[:2] = without_shared_columns(*tables[:2])
+    keys = groups_or(keys, tables) if ids is None else keys
     return tables, None if keys is None else as_row_keys(keys)
+
+
+def groups_or(ids: Any, tables: list[Table]) -> Any:
+    """Unless the ids repeat, a column such as "patient" that is no feature says which rows are related."""
+    named = [(name, values) for table in tables for name, values in table.keys.items() if is_id_name(name)]
+    if not named or (ids is not None and len(set(ids)) < len(ids)):
+        return ids
+    features = {name for table in tables for name in table.names or ()}
+    for name, values in named:
+        distinct = set(values.tolist())
+        if name not in features and "" not in distinct and methods.LEAST_ROWS <= len(distinct) < len(values):
+            tell(f"rows with the same {name!r} are taken to be related, in {len(distinct):,} groups")
+            return values
+    return ids
 
 
 def _is_plain_series(side: Any) -> bool:

@@ -16,7 +16,7 @@ from mirepr.data.tables.reading import Table, as_table
 from mirepr.estimation import independence, uncertainty
 from mirepr.estimation.columns import Column
 from mirepr.estimation.counting import entropy
-from mirepr.estimation.estimating import Settings, joined_tables
+from mirepr.estimation.estimating import Settings, groups_or, joined_tables
 from mirepr.estimation.observing import as_columns, as_row_keys, is_missing
 from mirepr.estimation.result import NATS_PER_UNIT
 from mirepr.estimation.table_pairs import Found, Pair, find_each
@@ -73,7 +73,8 @@ def mi_matrix(table: Any, *, features: Columns = None, id: Columns = None, **set
     Args:
         table: A data frame, an array or a file. Columns may be numbers, text, dates or pandas' categories.
         features: The columns to use, by name or position. The default is all but those that name or number the rows.
-        id: The column whose equal values mark rows that are not independent. The default is one named "id".
+        id: The column whose equal values mark rows that are not independent. The default is one named like
+            "id" or "patient", and "" means none.
         settings: Any of `method`, `units`, `serial`, `copies`, `seed` and `device`, as `estimate_mi` takes them.
             For a file, also `header`, `decimal`, `encoding` and `sheet`, as `read_table` takes them.
 
@@ -124,7 +125,8 @@ def rank_columns(
         target: The name or the position of the column to explain.
         features: The columns to rank. The default is all the others, but for those that name or number the rows.
         given: Columns to hold fixed, so that each estimate is of what a column adds to them.
-        id: The column whose equal values mark rows that are not independent. The default is one named "id".
+        id: The column whose equal values mark rows that are not independent. The default is one named like
+            "id" or "patient", and "" means none.
         settings: Any of `method`, `units`, `serial`, `copies`, `seed` and `device`, as `estimate_mi` takes them.
             For a file, also `header`, `decimal`, `encoding` and `sheet`, as `read_table` takes them.
 
@@ -148,7 +150,8 @@ def rank_columns(
     for index, (method, finding, data, _) in find_each(pairs, len(pairs), keys, chosen):
         result = chosen.result(method, finding, data, finding.pmi, _least_p(len(pairs)))
         low, high = result.interval
-        rows[index] |= dict(mi=result.mi, low=low, high=high, p_value=result.p_value, rows=result.rows, method=method)  # noqa: C408
+        rows[index] |= {"mi": result.mi, "low": low, "high": high, "p_value": result.p_value}
+        rows[index] |= {"rows": result.rows, "method": method}
     fields = ["mi", "low", "high", "p_value", "corrected_p", "rows", "missing", "method"]
     ranking = pd.DataFrame(rows, pd.Index(names, name="column"), fields)
     ranking["corrected_p"] = _holm(ranking["p_value"].to_numpy())
@@ -190,7 +193,8 @@ def _columns_of(
         if table.names
         else list(frame.columns[places])[len(id_places) :]
     )
-    return names, columns, None if table.ids is None else as_row_keys(table.ids)
+    ids = groups_or(table.ids, [table])
+    return names, columns, None if ids is None else as_row_keys(ids)
 
 
 def _mi(found: Found, settings: Settings) -> float:

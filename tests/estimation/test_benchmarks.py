@@ -38,7 +38,9 @@ def test_p_values(run):
 
 
 def test_staircase(run):
-    assert "infonce, calibrated" in run("recipes/staircase.py", "--methods", "infonce", "--tasks", "cubic", "--steps", 2)
+    assert "infonce, calibrated" in run(
+        "recipes/staircase.py", "--methods", "infonce", "--tasks", "cubic", "--steps", 2
+    )
 
 
 def test_speed(run):

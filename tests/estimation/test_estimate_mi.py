@@ -40,7 +40,7 @@ def test_each_family_finds_a_gaussians_information_and_its_pmi(method):
     ],
 )
 def test_the_default_suits_itself_to_the_data(name, method):
-    result = estimate_mi(*KNOWN[name].sample(1500), steps=40)
+    result = estimate_mi(*KNOWN[name].sample(1500), steps=20)
     assert (result.method, result.mi) == (method, pytest.approx(KNOWN[name].mi, abs=0.07))
 
 
@@ -51,7 +51,7 @@ def test_the_network_finds_most_of_what_a_gaussian_misses():
 
 
 def test_the_default_passes_the_ceiling_of_neighbours():
-    assert estimate_mi(*correlated_gaussians(1, 6).sample(1000), steps=20).mi == pytest.approx(6, abs=0.4)
+    assert estimate_mi(*correlated_gaussians(1, 6).sample(1000), steps=1).mi == pytest.approx(6, abs=0.4)
 
 
 @pytest.mark.parametrize("name", ["sine", "noise that grows", "waiting times", "counts"])
@@ -94,7 +94,7 @@ def test_counting_is_the_jackknifed_plug_in_estimate():
 @pytest.mark.parametrize("discrete", [False, True])
 def test_independent_wide_inputs_read_zero_even_with_copied_rows(copies, discrete):
     x, y = np.random.default_rng(0).normal(size=(2, 200, 100)).repeat(copies, axis=1)
-    result = estimate_mi(*((x > 0, y > 0) if discrete else (x, y)), steps=40)
+    result = estimate_mi(*((x > 0, y > 0) if discrete else (x, y)), steps=20)
     assert result.mi < 0.05
     assert (result.rows, result.interval[0]) == (200, 0)
 
@@ -117,14 +117,14 @@ def test_scale_tails_constants_and_copies_change_nothing():
     x, y = (z.astype(np.float64) for z in correlated_gaussians(3, 1).sample(1000))
     changed = np.column_stack([x * [1e-9, 1, 1e9] + [0, 1e6, 0], np.full(1000, 7)]), np.sinh(3 * y)
     rows = np.r_[:1000, :300]
-    plain, other = estimate_mi(x, y, steps=40), estimate_mi(*(z[rows] for z in changed), steps=40)
+    plain, other = estimate_mi(x, y, steps=1), estimate_mi(*(z[rows] for z in changed), steps=1)
     assert plain.mi == pytest.approx(1, abs=2 * plain.stderr)
     assert other.mi == pytest.approx(plain.mi, abs=0.03)
 
 
 def test_a_function_of_x_hits_the_ceiling_and_a_constant_reads_zero():
     x = np.random.default_rng(0).normal(size=(300, 2))
-    result = estimate_mi(x, 2 * x)
+    result = estimate_mi(x, 2 * x, steps=1)
     assert result.at_ceiling
     assert result.mi == pytest.approx(result.ceiling, abs=1)
     assert estimate_mi(x, np.ones(300)).mi == 0

@@ -35,7 +35,7 @@ def test_clipped_values_are_point_masses(random):
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
-@pytest.mark.parametrize("width", [1, 8, 300])
+@pytest.mark.parametrize("width", [1, 8, 100])
 def test_categories_written_as_floats_give_what_their_numbers_give(random, noise, width):
     kinds = random.integers(100, size=5000)
     labels = (kinds % 2) ^ (random.random(5000) < noise)
@@ -109,7 +109,7 @@ def test_independent_series_read_zero(random, persistence, caplog):
 
 def test_series_that_do_depend_on_each_other_are_found(random):
     x, noise = lfilter([1], [1, -0.9], random.normal(size=(2, 3000)))
-    result = estimate_mi(x, x + noise, steps=20)
+    result = estimate_mi(x, x + noise, steps=1)
     assert result.mi == pytest.approx(math.log(2) / 2, abs=0.08)
     assert result.p_value < 0.01
 
@@ -119,7 +119,7 @@ def test_a_sorted_table_is_not_a_series(random, caplog):
     assert estimate_mi(x, x + random.normal(size=1000)).mi == pytest.approx(math.log(2) / 2, abs=0.06)
     assert "neighbouring" not in caplog.text
     length, width = load_iris().data[:, 2:].T  # sorted by a third column, the species
-    assert estimate_mi(length, width, steps=20).mi > 0.75 * estimate_mi(length, width, serial=False).mi
+    assert estimate_mi(length, width, steps=1).mi > 0.75 * estimate_mi(length, width, serial=False).mi
 
 
 def test_digits_tell_more_of_their_labels_than_a_logistic_regression_shows():

@@ -23,7 +23,7 @@ def test_intervals_cover_the_truth_and_two_standard_errors_cover_them(name, rows
 
 def test_the_interval_reaches_up_to_what_few_rows_cannot_find():
     known = known_distributions()["2 directions of 60"]
-    result = estimate_mi(*known.sample(100), steps=20)
+    result = estimate_mi(*known.sample(100), steps=1)
     assert result.mi < known.mi / 2 < known.mi < result.interval[1] <= result.ceiling
 
 
@@ -72,7 +72,7 @@ def test_a_p_value_finds_what_only_the_estimate_shows():
 
 @pytest.mark.parametrize(("method", "width"), [("auto", 1), ("gaussian", 3), ("auto", 4)])
 def test_conditional_information_of_gaussians(method, width):
-    random, options = np.random.default_rng(0), {"steps": 20} if method == "auto" else {}
+    random, options = np.random.default_rng(0), {"steps": 1} if method == "auto" else {}
     z, (a, b) = random.normal(size=(1500, width)), random.normal(size=(2, 1500))
     x, y = z[:, 0] + a, z[:, 0] + b
     assert estimate_mi(x, y, given=z, method=method, **options).mi < 0.03

@@ -53,6 +53,17 @@ def test_the_order_of_rows_that_share_ids_changes_nothing():
     assert first == second
 
 
+def test_a_column_that_names_patients_makes_groups(caplog):
+    random = np.random.default_rng(0)
+    patient = random.permutation(1000) // 10
+    x, y = random.normal(size=(2, 100))[:, patient] + 0.05 * random.normal(size=(2, 1000))
+    table = pd.DataFrame({"patient": patient, "x": x, "y": y})
+    assert estimate_mi(table[["patient", "x"]], y, method="ksg").mi < 0.1
+    assert "same 'patient'" in caplog.text
+    grouped, ungrouped = (rank_columns(table, "y", method="ksg", id=id).mi["x"] for id in (None, ""))
+    assert grouped < 0.1 < 0.5 < ungrouped
+
+
 def test_files_are_joined_by_key_and_the_columns_are_told(tmp_path, caplog):
     table = patients()
     table[["image_id", "dose", "age"]].rename(columns={"age": "target"}).to_csv(tmp_path / "x.csv", index=False)
