@@ -20,6 +20,7 @@ TRAINING = "--data images.npz --encoder convnet --epochs 1"
 COMMANDS = {
     f"train {TRAINING} --out run": "lightly.loss, timm, sklearn.linear_model, faiss",
     f"compare {TRAINING} --losses pcc,js --seeds 1": "lightly.loss, timm, sklearn.linear_model, faiss",
+    "export run --format timm --out exported": "timm",
     "embed run --data images.npz --out features.npz": "timm",
     "probe features.npz": "torch, sklearn.linear_model, faiss",
     "disentangle --data images.npz --epochs 1 --out latents": "pytorch_lightning, timm, sklearn.svm",
@@ -27,6 +28,11 @@ COMMANDS = {
     "audit a.npy b.npy": "pytorch_lightning",
     "retrieve a.npy b.npy": "torch",
     "estimate a.npy b.npy": "torch, scipy.stats",
+}
+START_UP = {
+    "mirepr train --help": ("-m", "mirepr", "train", "--help"),
+    "import torch": ("-c", "import torch"),
+    "import a loss": ("-c", "from mirepr import PCCLoss"),
 }
 
 
@@ -39,9 +45,9 @@ def write_inputs(folder, rows):
     np.save(folder / "b.npy", a + 2 * random.normal(size=a.shape))
 
 
-def seconds(folder, *arguments):
+def seconds(folder, *arguments, digits=1):
     call = partial(subprocess.run, [sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-    return f"{median_seconds({'once': call}, rounds=1, seconds_each=0, warm_up=False)['once']:.1f}"
+    return f"{median_seconds({'once': call}, rounds=1, seconds_each=0, warm_up=False)['once']:.{digits}f}"
 
 
 def main():
@@ -51,6 +57,8 @@ def main():
             write_inputs(Path(folder), size)
             for command, row in rows.items():
                 row.append(seconds(folder, "-m", "mirepr", *command.split()))
+    for name, arguments in START_UP.items():
+        print(f"{name}: {seconds(None, *arguments, digits=2)} s")
     print(f"Seconds. {describe_hardware(torch.device('cpu'))}\n")
     print_markdown(["command", "its libraries' imports", *(f"{size:,} rows" for size in SIZES)], rows.values())
 

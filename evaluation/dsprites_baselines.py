@@ -1,4 +1,4 @@
-"""`disentangle` beside its ablations, β-VAE and β-TCVAE, scored by the same code.
+"""The paper's method of `disentangle` beside its ablations, β-VAE and β-TCVAE, scored by the same code.
 
 The VAEs have `disentangle`'s encoder and optimiser, and train for as long as its slowest run did.
 
@@ -24,7 +24,8 @@ from mirepr.evaluation import mig
 from mirepr.hardware import choose_precision
 from mirepr.regularizers import bottleneck_penalty
 from mirepr.training.loop.optimizers import create_optimizer
-from mirepr.training.tasks.disentangle.task import ACTIVE_SD, score_latents, scored_part
+from mirepr.training.tasks.disentangle.modules import ACTIVE_SD
+from mirepr.training.tasks.disentangle.report import score_latents, scored_part
 
 LATENTS, BATCH_SIZE = 10, 128
 ABLATIONS = {"default": {}, "no-tc": {"tc_weight": 0.0}, "pixel-noise": {"shift": 0.0, "rotation": 0.0, "stretch": 0.0}}
@@ -91,7 +92,7 @@ def main():
 
     def ours(method, seed):
         return disentangle(
-            args.data, out=args.out / f"{method}-{seed}", seed=seed, progress=False, **ABLATIONS[method]
+            args.data, out=args.out / f"{method}-{seed}", method="paper", seed=seed, progress=False, **ABLATIONS[method]
         ).metrics
 
     def vae(method, seed):

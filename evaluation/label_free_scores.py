@@ -8,6 +8,7 @@ any whitening, and is compared with the validation accuracy of the saved encoder
 
 import argparse
 import tempfile
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,12 +22,12 @@ from mirepr.data import BatchAugment, load_images
 from mirepr.evaluation import effective_rank
 from mirepr.messages import silenced
 
-IMAGES, HELD_OUT, VIEWS = 5000, 1000, 4
+IMAGES, HELD_OUT, VIEWS = 3000, 500, 4
 VARIANTS = [
     {},
     {"steps": 5},
     {"steps": 20},
-    {"steps": 200},
+    {"steps": 300},
     {"lr": 1e-3},
     {"lr": 1.0},
     {"optimizer": "adamw"},
@@ -58,16 +59,21 @@ def views_mi(views):
 
 
 def measure(data, variant, images):
-    with tempfile.TemporaryDirectory() as folder:
-        run = mirepr.train(images, out=folder, image_size=32, **{"steps": 60, **variant})
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        run = mirepr.train(images, out=folder, image_size=32, **{"steps": 100, **variant})
         metrics, encoder = run.metrics, mirepr.load_encoder(folder)
+        checkpoint = torch.load(run.checkpoint_file, weights_only=True)
     pixels = next(iter(images.test.batches(32, HELD_OUT)))
     torch.manual_seed(0)
     with torch.no_grad():
         plain = encoder.features(pixels)
         views = torch.stack([encoder.features(BatchAugment(32)(pixels)) for _ in range(VIEWS)]).double()
     scores = {"RankMe": effective_rank(plain), "LiDAR": lidar(views), "MI of held-out views": views_mi(views)}
-    return {"scores": scores, "knn": metrics["knn_top1"], "linear": metrics["linear_top1"]}
+    ranks = [checkpoint["notes"]["first_rank"], *(row["effective_rank"] for row in checkpoint["history"])]
+    is_warned = any("collapsing" in str(each.message) for each in caught)
+    accuracies = {"knn": metrics["knn_top1"], "linear": metrics["linear_top1"]}
+    return {"scores": scores, **accuracies, "logged_ranks": ranks, "is_warned": is_warned}
 
 
 def sample(split, count):

@@ -28,6 +28,8 @@ from .models.encoder import create_encoder as create_encoder
 from .models.encoder import load_encoder as load_encoder
 from .models.export.exporting import export as export
 from .models.pretrained.loading import load_model as load_model
+from .pairs.sparse_critics import L1Critic as L1Critic
+from .pairs.sparse_critics import LogCritic as LogCritic
 from .regularizers import InfoMaxTCLoss as InfoMaxTCLoss
 from .regularizers import TotalCorrelationLoss as TotalCorrelationLoss
 from .training.tasks.align.audit import audit as audit

@@ -1,4 +1,4 @@
-"""Disentangling dSprites at the default settings, over five seeds. evaluation/dsprites_baselines.py adds the baselines.
+"""Disentangling dSprites by the paper's method, over five seeds. evaluation/dsprites_baselines.py adds the baselines.
 
 python recipes/dsprites.py [--data path/to/a/subset.npz]
 """
@@ -21,7 +21,10 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
     args = parser.parse_args()
 
-    runs = {x: mirepr.disentangle(args.data, out=args.out / f"default-{x}", seed=x).metrics for x in args.seeds}
+    runs = {
+        seed: mirepr.disentangle(args.data, out=args.out / f"default-{seed}", method="paper", seed=seed).metrics
+        for seed in args.seeds
+    }
     rows = []
     for seed, run in runs.items():
         latents = ", ".join(str(run["best_latents"][factor]["latent"]) for factor in ("x", "y", "scale"))

@@ -8,33 +8,18 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from mirepr.files import json_text, printable
 
-LOSS_NAMES = "infonce, pcc, drfc, rje, js, rpc or dv."
 _BUG_STATUS = 70  # EX_SOFTWARE
 
-Out = Annotated[Path, typer.Option(help="The run's folder.", metavar="DIR")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
 Seed = Annotated[int, typer.Option(help="The seed of every random choice.")]
 Device = Annotated[str, typer.Option(help="Where to compute: auto, cpu, cuda, cuda:1 or mps. auto takes any GPU.")]
-Progress = Annotated[bool, typer.Option(help="Show a progress bar.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
-Workers = Annotated[
-    int | None, typer.Option(min=0, help="How many workers read images from disk.", show_default="one per core")
-]
-Data = Annotated[
-    str | None,
-    typer.Option(
-        help="The images: a folder or zip, an .npz file, a table of paths, or the name cifar10, cifar100 or mnist.",
-        metavar="PATH",
-        show_default="built-in shapes",
-    ),
-]
 
 
 @contextmanager
@@ -83,10 +68,6 @@ def _print(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
-
-
 def in_panel(panel: str, text: str, default: str | bool = True) -> Any:
     return typer.Option(help=text, rich_help_panel=panel, show_default=default)
 
@@ -94,13 +75,6 @@ def in_panel(panel: str, text: str, default: str | bool = True) -> Any:
 def more_settings(examples: str) -> Any:
     text = f"Another setting, such as {examples}. May be repeated."
     return typer.Option("--set", help=text, metavar="NAME=VALUE", rich_help_panel="Model")
-
-
-def refuse_to_replace(path: Path | None, suffix: str, overwrite: bool) -> None:
-    if path is not None and path.suffix != suffix:
-        raise ValueError(f"{path} must end in {suffix}")
-    if path is not None and path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists: choose another name, or use --overwrite")
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, Any]:

@@ -10,11 +10,13 @@ from mirepr.training.tasks.disentangle.settings import DisentangleSettings
 
 @with_flags_of(DisentangleSettings)
 def disentangle(settings: dict[str, Any], json: Json = False) -> None:
-    """Learn a few independent latents of images, with no decoder. The same command resumes a run."""
+    """Learn a few independent latents of images or rows, with no decoder. The same command resumes a run."""
     with working():
         run = mirepr.disentangle(**settings)
         metrics = run.metrics
     if not json and "best_latents" in metrics:
-        rows = [[name, best["latent"], f"{best['share']:.2f}"] for name, best in metrics.pop("best_latents").items()]
-        print_table(["factor", "best latent", "MI over the factor's entropy"], rows)
+        best = metrics.pop("best_latents")
+        rows = [[name, x["latent"], f"{x['share']:.2f}", x.get("change") or ""] for name, x in best.items()]
+        last_title = "the made change that moves it" if any(row[3] for row in rows) else ""
+        print_table(["factor", "best latent", "MI over its entropy", last_title], rows)
     show(metrics if json else {**metrics, "folder": run.folder}, json)

@@ -61,7 +61,8 @@ def _flag_name(argument: Argument) -> str:
 def _flag(name: str, argument: Argument) -> inspect.Parameter:
     about, kinds, default = argument.about, argument.kinds, argument.default
     kind: Any = next((kind for kind in (bool, float, int) if kind in kinds), str)
-    text, metavar = about.help, "PATH" if os.PathLike in kinds or argument.name == "data" else None
+    is_path = kind is str and (os.PathLike in kinds or argument.name == "data")
+    text, metavar = about.help, "PATH" if is_path else None
     if dict in kinds:
         kind, default, metavar, text = list[str], None, "NAME=VALUE", f"{text} The flag may be repeated."
     elif default is MISSING:  # typer must not insist on it, since it may be in the file that --config names
@@ -74,7 +75,9 @@ def _flag(name: str, argument: Argument) -> inspect.Parameter:
 
 
 def _set_flag(arguments: list[Argument]) -> inspect.Parameter:
-    listed = "\n\n".join(f"{each.name}={each.default}: {each.about.help}" for each in arguments)
+    listed = "\n\n".join(
+        f"{each.name} ({each.about.when_none or each.default}): {each.about.help}" for each in arguments
+    )
     text = f"One more setting. The flag may be repeated. These are the settings, with their defaults:\n\n{listed}"
     option = typer.Option("--set", help=text, metavar="NAME=VALUE", rich_help_panel="More settings")
     return _keyword("more", Annotated[list[str] | None, option], None)

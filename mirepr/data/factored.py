@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class FactoredImages:
         factors: Of shape (N, factors), if they are known. Text becomes the number of its category.
         factor_names: A name for each of those columns.
         scale: The raw values that became black and white.
+        files: Each image's file, if they came from files.
     """
 
     images: Tensor
@@ -43,6 +44,7 @@ class FactoredImages:
     factor_names: list[str]
     is_built_in: bool = False
     scale: PixelScale = EIGHT_BIT
+    files: np.ndarray | None = None
 
     def fingerprint(self) -> str:
         return fingerprint(self.images, *([] if self.factors is None else [self.factors]))
@@ -85,19 +87,24 @@ def load_factored(source: Source = None, factors: Any = None, *, image_size: int
                 images = _as_bytes(squares, len(own))
     if images is None:
         with silenced(is_built_in):
-            data = load_images(source, image_size=image_size)
-        splits = [data.train, *([data.test] if data.test and own is None else [])]
+            read = load_images(source, image_size=image_size)
+        splits = [read.train, *([read.test] if read.test and own is None else [])]
         squares = (batch for split in splits for batch in split.batches(image_size, 1024))
-        images, scale = _as_bytes(squares, sum(map(len, splits))), data.scale
-        files = np.concatenate([split.names for split in splits]) if data.train.names.dtype.kind in "UO" else None
+        images, scale = _as_bytes(squares, sum(map(len, splits))), read.scale
+        files = np.concatenate([split.names for split in splits]) if read.train.names.dtype.kind in "UO" else None
 
+    data = FactoredImages(images, None, [], is_built_in, scale, files)
+    return with_factors(data, own, names) if factors is None else with_factors(data, factors)
+
+
+def with_factors(data: FactoredImages, factors: Any, names: Any = None) -> FactoredImages:
+    """The data with factors from an array, a data frame or a file."""
+    if factors is None:
+        return data
     if isinstance(factors, str | os.PathLike):
-        own, names = _read_factors(Path(factors).expanduser(), files)
-    elif factors is not None:
-        own, names = factors, getattr(factors, "columns", None)
-    if own is None:
-        return FactoredImages(images, None, [], scale=scale)
-    return FactoredImages(images, *_varying(own, names, len(images)), is_built_in, scale)
+        factors, names = _read_factors(Path(factors).expanduser(), data.files)
+    factors, names = _varying(factors, getattr(factors, "columns", names), len(data.images))
+    return replace(data, factors=factors, factor_names=names)
 
 
 def _as_bytes(batches: Iterable[Tensor], count: int) -> Tensor:

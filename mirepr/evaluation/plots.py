@@ -2,11 +2,14 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch.nn.functional as F
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from torch import Tensor
 
 from mirepr.files import atomic_write
 
@@ -41,6 +44,21 @@ def plot_comparison(results: dict[str, dict[str, Any]], labels: dict[str, str], 
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
         else:
             axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+    save_figure(figure, path)
+
+
+def plot_image_grid(cells: Tensor, title: str, path: Path, row_labels: Sequence[str] = ()) -> None:
+    """From pixels of shape (rows, columns, bands, side, side). Any number of bands but three is shown by its mean."""
+    rows, columns = cells.shape[:2]
+    colours = cells if cells.shape[2] == 3 else cells.mean(2, keepdim=True).expand(-1, -1, 3, -1, -1)
+    framed = F.pad(colours.clamp(0, 1), [max(1, cells.shape[-1] // 48)] * 4, value=1)
+    sheet = framed.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
+    figure = Figure(figsize=(max(4.6, 0.85 * columns + bool(row_labels)), 0.85 * rows + 0.4), layout="constrained")
+    figure.suptitle(title, fontsize=10)
+    axes = figure.subplots()
+    axes.imshow(sheet.mul(255).byte().numpy(), interpolation="nearest", extent=(0, columns, rows - 0.5, -0.5))
+    axes.set(xticks=[], frame_on=False)
+    axes.set_yticks(range(len(row_labels)), row_labels, parse_math=False)
     save_figure(figure, path)
 
 

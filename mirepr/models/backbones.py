@@ -10,8 +10,9 @@ from torch import nn
 
 from mirepr.models.convnet import CONVNET, QUICKNET, ConvNet, QuickNet
 from mirepr.models.momentnet import MOMENTNET, MomentNet
+from mirepr.models.rownet import ROWNET, RowNet
 
-OWN_MODELS: dict[str, Any] = {QUICKNET: QuickNet, CONVNET: ConvNet, MOMENTNET: MomentNet}
+OWN_MODELS: dict[str, Any] = {QUICKNET: QuickNet, CONVNET: ConvNet, MOMENTNET: MomentNet, ROWNET: RowNet}
 
 _WEIGHT_LOCATIONS = ("url", "file", "hf_hub_id", "hf_hub_filename", "source")
 

@@ -15,6 +15,7 @@ from mirepr.data.images.preprocessing import Preprocessing
 from mirepr.models.backbones import build_backbone, first_line, read_hub_config, timm_name
 from mirepr.models.convnet import QUICKNET
 from mirepr.models.modules import evaluating, weights_fingerprint
+from mirepr.models.rownet import ROWNET
 from mirepr.models.storage import find_file, holds_model, load_module, read_recipe, save_module
 from mirepr.models.weights import load_weights
 from mirepr.models.whitening import Whitening
@@ -70,6 +71,11 @@ class Encoder(nn.Module):
         return any(flags) or "checkpoint_path" in self.recipe["options"]
 
     @property
+    def takes_rows(self) -> bool:
+        """Whether it takes rows of features, of shape (N, in_channels), as `disentangle` makes for a table."""
+        return self.name == ROWNET
+
+    @property
     def takes_any_size(self) -> bool:
         return not self._config.get("fixed_input_size")
 
@@ -98,6 +104,8 @@ class Encoder(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """The features before any whitening."""
+        if self.takes_rows and images.ndim == 2:
+            images = images.to(self.mean.dtype)[:, :, None, None]
         if images.ndim != 4 or images.shape[1] != self.in_channels:
             raise ValueError(f"the encoder takes shape (N, {self.in_channels}, H, W), got {tuple(images.shape)}")
         if images.dtype == torch.uint8:

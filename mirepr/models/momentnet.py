@@ -29,7 +29,5 @@ class MomentNet(nn.Module):
         with torch.autocast(images.device.type, enabled=False):
             return self.head(hidden.to(self.head.weight.dtype))
 
-    @torch.no_grad()
-    def switch_off(self, latents: Tensor) -> None:
-        """Make these latents exactly 0."""
-        self.head.weight[latents], self.head.bias[latents] = 0, 0
+    def get_classifier(self) -> nn.Linear:
+        return self.head

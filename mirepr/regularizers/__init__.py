@@ -1,5 +1,6 @@
 """Regularizers to add to any encoder. Like the losses, they import torch alone."""
 
+from mirepr.regularizers.changes import OneChange
 from mirepr.regularizers.infomax import Constraint, InfoMaxTCLoss
 from mirepr.regularizers.likelihood import AdversarialLoss, BarberAgakovLoss, CLUBLoss, reverse_gradient
 from mirepr.regularizers.perturbations import AffineWarp, PixelNoise
@@ -11,6 +12,7 @@ from mirepr.regularizers.posteriors import (
     smoothness_penalty,
     total_correlation_bound,
 )
+from mirepr.regularizers.sparse_change import SparseChangeLoss
 from mirepr.regularizers.total_correlation import TotalCorrelationLoss
 
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "Constraint",
     "InfoMaxTCLoss",
     "MarginalLowerBound",
+    "OneChange",
     "PixelNoise",
+    "SparseChangeLoss",
     "TotalCorrelationLoss",
     "batch_lower_bound",
     "bottleneck_penalty",

@@ -56,19 +56,23 @@ class AffineWarp:
 
     def _warped(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
-        background = images.flatten(2).median(2).values[:, :, None, None]
-        subject = images - background
-        mass = subject.detach().abs().sum(1) + 1e-12
-        profiles = mass.sum(1), mass.sum(2)
-        centre = torch.stack([p @ _pixel_centres(p) / p.sum(1) for p in profiles], dim=1)[:, :, None]
-
         draws = torch.randn(count, 7, dtype=images.dtype, device=images.device)
         cos, sin = (self.rotation * draws[:, 0]).cos(), (self.rotation * draws[:, 0]).sin()
         turn = torch.stack([cos, -sin * height / width, sin * width / height, cos], dim=1).view(count, 2, 2)
         linear = turn + self.stretch * draws[:, 1:5].view(count, 2, 2) @ turn
-        offset = centre - linear @ centre + self.shift * draws[:, 5:, None]
-        grid = F.affine_grid(torch.cat([linear, offset], dim=2), list(images.shape), align_corners=False)
-        return F.grid_sample(subject, grid, align_corners=False) + background
+        return warp_about_subject(images, linear, self.shift * draws[:, 5:])
+
+
+def warp_about_subject(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
+    """Each image under a 2 × 2 map about its subject's centroid, then a shift. Its median fills the gaps."""
+    background = images.flatten(2).median(2).values[:, :, None, None]
+    subject = images - background
+    mass = subject.detach().abs().sum(1) + 1e-12
+    profiles = mass.sum(1), mass.sum(2)
+    centre = torch.stack([p @ _pixel_centres(p) / p.sum(1) for p in profiles], dim=1)[:, :, None]
+    offset = centre - linear @ centre + shift[:, :, None]
+    grid = F.affine_grid(torch.cat([linear, offset], dim=2), list(images.shape), align_corners=False)
+    return F.grid_sample(subject, grid, align_corners=False) + background
 
 
 def _pixel_centres(profile: Tensor) -> Tensor:

@@ -18,11 +18,10 @@ def describe_object(value: Any) -> dict[str, str]:
 
 def find_object(stored: Any) -> str | None:
     """The name of an object that a stored setting describes, if it describes any."""
-    if not isinstance(stored, dict):
-        return None
-    if stored.keys() == {"object", "arguments"}:
+    if isinstance(stored, dict) and stored.keys() == {"object", "arguments"}:
         return stored["object"]
-    return next(filter(None, map(find_object, stored.values())), None)
+    parts = stored.values() if isinstance(stored, dict) else stored if isinstance(stored, list) else ()
+    return next(filter(None, map(find_object, parts)), None)
 
 
 def _name(value: Any) -> str:

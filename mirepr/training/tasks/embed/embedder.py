@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
+from mirepr.arrays import as_features
 from mirepr.data import ImageData, Split, load_images
+from mirepr.data.keys import UNLABELLED
+from mirepr.data.tables.reading import Table, as_table
 from mirepr.evaluation.embedding import embed_images, flops_per_image, scoring_precision
 from mirepr.evaluation.embedding_files import Embeddings, Rows
 from mirepr.hardware import choose_device
 from mirepr.messages import tell
 from mirepr.models.encoder import Encoder, create_encoder
 from mirepr.models.lookup import expected_input, find_encoder, is_saved_encoder
+from mirepr.models.modules import evaluating
 from mirepr.models.pretrained.loading import is_pretrained_name, load_model
 from mirepr.models.pretrained.model import Model
 from mirepr.models.whitening import Whitening
@@ -46,7 +51,7 @@ class Embedder:
             return self.model.plain_maker()
         return self.model.plain_maker(str(Path(given).expanduser().resolve()) if is_saved_encoder(given) else given)
 
-    def read(self, data: Any, *, id: str | None = None) -> ImageData | Texts:
+    def read(self, data: Any, *, id: str | None = None) -> ImageData | Texts | Table:
         settings, model = self.settings, self.model
         if isinstance(model, Model):
             is_text = model.image is None or settings.text is not None
@@ -54,6 +59,9 @@ class Embedder:
                 return read_texts(data, text=settings.text, label=settings.label, id=id, encoding=settings.encoding)
             return load_images(data, scale=(0, 255), label=settings.label, workers=settings.workers)
 
+        if isinstance(model, Encoder) and model.takes_rows:
+            run = _run_of(settings.encoder) if data is None else None
+            return as_table(data if run is None else run.data_source, "data")
         if settings.text is not None or (not isinstance(data, str | os.PathLike) and holds_texts(data)):
             raise ValueError("this encoder takes images, and the data holds texts: use a text model or a CLIP model")
         expected = expected_input(model)
@@ -72,16 +80,19 @@ class Embedder:
             self.model = create_encoder(model, pixel_scale=images.scale, **shape)
         return images
 
-    def embed(self, data: ImageData | Texts, precision: str) -> Embeddings:
+    def embed(self, data: ImageData | Texts | Table, precision: str) -> Embeddings:
+        if isinstance(data, Table):
+            assert isinstance(self.model, Encoder)
+            return Embeddings(_embedded_rows(self.model, data), None, [])
         if isinstance(data, Texts):
             assert isinstance(self.model, Model)
             return Embeddings(Rows(self.model.embed_texts(data.texts), data.labels, data.names), None, data.classes)
         train, *test = (Rows(self._features(split, precision), split.labels, split.names) for split in data.splits)
         return Embeddings(train, test[0] if test else None, data.classes)
 
-    def embed_for_probes(self, data: ImageData | Texts, precision: str) -> Embeddings:
+    def embed_for_probes(self, data: ImageData | Texts | Table, precision: str) -> Embeddings:
         """With a test split, and without the images that neither the probes nor a new whitening would use."""
-        if isinstance(data, Texts):
+        if not isinstance(data, ImageData):
             return self.embed(data, precision).with_test_split()
         data = data.for_scoring()
         if data.test is None or not data.can_be_probed:
@@ -99,6 +110,16 @@ class Embedder:
         assert isinstance(self.model, Encoder)
         batch_size, workers = self.settings.batch_size, self.settings.workers
         return embed_images(self.model, images, batch_size=batch_size, workers=workers, precision=precision)
+
+
+def _embedded_rows(encoder: Encoder, table: Table) -> Rows:
+    rows = as_features(table.features_named(encoder.recipe.get("columns")), table.source)
+    if rows.shape[1] != encoder.in_channels:
+        raise ValueError(f"the encoder takes {encoder.in_channels} features, and {table.source} has {rows.shape[1]}")
+    with evaluating(encoder):
+        latents = [encoder(part.to(encoder.mean.device)).cpu() for part in torch.tensor(rows).split(8192)]
+    names = np.arange(len(rows)) if table.row_names is None else table.row_names
+    return Rows(torch.cat(latents).numpy(), np.full(len(rows), UNLABELLED), names)
 
 
 def _load(settings: FeatureSettings) -> Model | nn.Module:

@@ -7,13 +7,12 @@ import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
-from torchvision.utils import make_grid
 
 from mirepr.arrays import unit_rows
 from mirepr.data.images.collection import Split
 from mirepr.data.images.views import ViewBatches
 from mirepr.data.keys import UNLABELLED
-from mirepr.evaluation.plots import save_figure
+from mirepr.evaluation.plots import plot_image_grid, save_figure
 from mirepr.files import printable
 
 PICTURE_FILES = ("views.png", "neighbours.png", "map.png")
@@ -30,7 +29,7 @@ def draw_views(images: Split, batches: ViewBatches, path: Path) -> None:
     originals = _thumbnails(images, rows[:_EXAMPLES])
     shown = views.unflatten(0, (batches.views, -1))[:8, :_EXAMPLES].cpu()
     columns = [originals, *(torch.nn.functional.interpolate(view, _THUMBNAIL_SIDE) for view in shown)]
-    _draw_grid(torch.stack(columns, dim=1), "Each image, then the views of it that the model sees", path)
+    plot_image_grid(torch.stack(columns, dim=1), "Each image, then the views of it that the model sees", path)
 
 
 def draw_neighbours(images: Split, features: np.ndarray, path: Path) -> None:
@@ -39,7 +38,7 @@ def draw_neighbours(images: Split, features: np.ndarray, path: Path) -> None:
     cosines = directions[queries] @ directions.T
     cosines[np.arange(len(queries)), queries] = np.inf  # each row starts with its own image
     rows = np.argsort(-cosines, axis=1)[:, : _NEIGHBOURS + 1]
-    _draw_grid(
+    plot_image_grid(
         _thumbnails(images, rows.ravel()).unflatten(0, rows.shape), "Each image, then its nearest neighbours", path
     )
 
@@ -73,16 +72,3 @@ def _in_two_dimensions(features: np.ndarray) -> np.ndarray:
 
 def _thumbnails(images: Split, rows: np.ndarray) -> Tensor:
     return torch.cat(list(images.select(rows).batches(_THUMBNAIL_SIDE, len(rows), workers=0)))
-
-
-def _draw_grid(cells: Tensor, title: str, path: Path) -> None:
-    """From shape (rows, columns, bands, side, side). Other numbers of bands than three are shown by their mean."""
-    rows, columns, bands = cells.shape[:3]
-    cells = cells if bands == 3 else cells.mean(2, keepdim=True)
-    sheet = make_grid(cells.flatten(0, 1).clamp(0, 1), nrow=columns, padding=4, pad_value=1)
-    figure = Figure(figsize=(max(4.6, 0.85 * columns), 0.85 * rows + 0.4))
-    figure.suptitle(title, fontsize=10, y=1 - 0.1 / figure.get_figheight())
-    axes = figure.add_axes((0, 0, 1, 1 - 0.4 / figure.get_figheight()))
-    axes.imshow(sheet.permute(1, 2, 0).mul(255).byte().numpy(), interpolation="nearest")
-    axes.set_axis_off()
-    save_figure(figure, path)
