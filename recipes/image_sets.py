@@ -73,11 +73,12 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path)
     parser.add_argument("--pretrained", action="store_true")
     parser.add_argument("--image-size", type=int, help="in place of the default")
+    parser.add_argument("--steps", type=int, help="in place of the default length")
     parser.add_argument("--seeds", type=int, default=1, help="how many runs each data set gets")
     parser.add_argument("--out", type=Path, default=Path("runs/image-sets"))
     args = parser.parse_args()
 
-    options = {"pretrained": args.pretrained, "image_size": args.image_size, "baseline": True}
+    options = {"pretrained": args.pretrained, "image_size": args.image_size, "steps": args.steps, "baseline": True}
     for name, read in READERS.items():
         if (path := getattr(args, name)) is None:
             continue
