@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 import torch.nn.functional as F
 from loss_memory import added_megabytes
-from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 from reporting import describe_hardware, median_seconds, print_markdown
 
 from mirepr.evaluation import Index, retrieval
@@ -35,6 +34,8 @@ def peers(x, y, x_ids, y_ids):
 
     def metric_learning():
         """At k = 10, which is its quickest, and gives fewer metrics."""
+        from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
+
         calculator = AccuracyCalculator(
             ("precision_at_1", "mean_reciprocal_rank", "mean_average_precision"), k=10, device=CPU
         )
