@@ -17,7 +17,7 @@ _TILE_SIZE = 2048
 _ROUNDING = 2e-6  # so that copies reach a threshold of 1
 
 
-def find_duplicates(embeddings: Any, threshold: float = 0.95) -> list[np.ndarray]:
+def find_duplicates(embeddings: Any, threshold: float = 0.97) -> list[np.ndarray]:
     """The rows of each group of near-duplicates, largest group first. Every pair is compared, in bounded memory.
 
     Args:

@@ -69,7 +69,7 @@ def search(
         device: Where the model runs.
 
     >>> search("photos/", "a dog on a beach", sheet="dogs.png").matches[0]["match"]  # doctest: +SKIP
-    >>> search("photos/", threshold=0.95).groups  # doctest: +SKIP
+    >>> search("photos/", threshold=0.97).groups  # doctest: +SKIP
     """
     given = [] if query is None else list(query) if isinstance(query, list | tuple) else [query]
     if not given and threshold is None and (save_index is None or sheet is not None or out is not None):
