@@ -10,6 +10,7 @@ import numpy as np
 from reporting import print_markdown
 
 from mirepr.evaluation import compare_retrieval, retrieval
+from mirepr.evaluation.search import comparison
 
 METRICS = ("hit_rate@1", "ndcg@10", "map", "median_rank")
 POPULATION = 20_000  # images, in galleries of 200
@@ -50,6 +51,8 @@ def sampled(random, systems, images, captions, *, is_null):
 
 
 def main(trials=1000):
+    # A randomisation test has its level at any number of draws, and fewer are quicker.
+    comparison._DRAWS = comparison._DRAWS_FOR_MEDIANS = 399
     random, rows = np.random.default_rng(0), []
     for images, captions, groups in ((20, 1, None), (200, 1, None), (100, 5, None), (100, 5, False)):
         equal, unequal = (population(random, noises, captions) for noises in ((0.8, 0.8), (0.7, 0.8)))
