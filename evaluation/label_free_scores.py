@@ -18,11 +18,12 @@ from reporting import cached_result, print_markdown
 from scipy.stats import spearmanr
 
 import mirepr
-from mirepr.data import BatchAugment, load_images
+from mirepr.data import load_images
 from mirepr.evaluation import effective_rank
+from mirepr.evaluation.probes.views import features_of_views, mi_of_views
 from mirepr.messages import silenced
 
-IMAGES, HELD_OUT, VIEWS = 3000, 500, 4
+IMAGES, HELD_OUT, VIEWS = 3000, 1000, 4
 VARIANTS = [
     {},
     {"steps": 5},
@@ -52,24 +53,18 @@ def lidar(views):
     return float(torch.special.entr(eigenvalues / eigenvalues.sum()).sum().exp())
 
 
-def views_mi(views):
-    """InfoNCE's bound at its best temperature."""
-    x, y = (views[:2] - views.mean((0, 1))).float()
-    return max(mirepr.InfoNCELoss(temperature).estimate(x, y).mi for temperature in (0.02, 0.05, 0.1, 0.2))
-
-
 def measure(data, variant, images):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         run = mirepr.train(images, out=folder, image_size=32, **{"steps": 100, **variant})
         metrics, encoder = run.metrics, mirepr.load_encoder(folder)
         checkpoint = torch.load(run.checkpoint_file, weights_only=True)
-    pixels = next(iter(images.test.batches(32, HELD_OUT)))
-    torch.manual_seed(0)
-    with torch.no_grad():
-        plain = encoder.features(pixels)
-        views = torch.stack([encoder.features(BatchAugment(32)(pixels)) for _ in range(VIEWS)]).double()
-    scores = {"RankMe": effective_rank(plain), "LiDAR": lidar(views), "MI of held-out views": views_mi(views)}
+    plain, views = mirepr.embed(encoder, images.test, whiten=False), features_of_views(encoder, images.test, VIEWS)
+    scores = {
+        "RankMe": effective_rank(plain),
+        "LiDAR": lidar(views.double()),
+        "MI of held-out views": mi_of_views(views),
+    }
     ranks = [checkpoint["notes"]["first_rank"], *(row["effective_rank"] for row in checkpoint["history"])]
     is_warned = any("collapsing" in str(each.message) for each in caught)
     accuracies = {"knn": metrics["knn_top1"], "linear": metrics["linear_top1"]}
@@ -88,7 +83,7 @@ def main():
     rows = []
     for data in args.data:
         images = load_images(data, image_size=32).for_scoring(validation=0.2)
-        images = replace(images, train=sample(images.train, IMAGES), test=sample(images.test, 2 * HELD_OUT))
+        images = replace(images, train=sample(images.train, IMAGES), test=sample(images.test, HELD_OUT))
         with silenced():
             runs = [
                 cached_result(args.out, lambda images=images, **x: measure(**x, images=images), data=data, variant=each)

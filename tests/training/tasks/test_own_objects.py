@@ -155,11 +155,12 @@ def test_callbacks_and_loggers_go_to_lightning(shapes_file, tmp_path):
 
 
 def test_collapse_gets_a_warning_that_says_what_to_change(shapes_file, tmp_path):
-    def pull_together(x, y):
-        return (x - y).square().mean()
-
-    with pytest.warns(UserWarning, match="collapsing.*a loss that pushes different images apart"):
-        train(shapes_file, tmp_path, loss=pull_together, encoder=Net(), lr=0.3, epochs=6, batch_size=48)
+    options = {"encoder": "convnet", "batch_size": 32, "epochs": 4, "probes": False}
+    with pytest.warns(UserWarning, match="collapsing.*a lower lr than 1,"):
+        train(shapes_file, tmp_path / "fast", lr=1, **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        train(shapes_file, tmp_path / "healthy", **options)
 
 
 def test_python_is_told_what_was_found_and_chosen_and_is_warned_of_nothing(shapes_file, tmp_path, caplog):

@@ -25,6 +25,7 @@ def test_training_beats_the_untrained_encoder_and_fills_the_folder(tmp_path, dev
     assert torch.equal(torch.get_rng_state(), state)
     assert run.metrics["knn_top1"] > run.metrics["untrained_knn_top1"] + 0.15
     assert run.metrics["linear_top1"] > run.metrics["untrained_linear_top1"] + 0.1
+    assert run.metrics["untrained_views_mi"] + 0.3 < run.metrics["views_mi"] < np.log(500)
     assert run.settings["loss"] == "pcc"
     for name in ("curves", "views", "neighbours", "map"):
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")

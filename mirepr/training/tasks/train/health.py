@@ -28,6 +28,8 @@ class FeatureWatch:
         self.labels = labels
         self.has_classes = len(np.setdiff1d(labels, [UNLABELLED])) > 1
         self.steps = math.ceil(min(_MOST_ROWS, _WATCHED_SHARE * len(labels)) / batch_size)
+        # The rank that training starts from is taken as soon as there are as many rows as any later one has.
+        self.first_steps = min(self.steps, math.ceil(_MOST_RANKED_ROWS / batch_size))
         self.latest: deque[tuple[Tensor, np.ndarray]] = deque(maxlen=self.steps)
 
     def keep(self, features: Tensor, rows: np.ndarray) -> None:

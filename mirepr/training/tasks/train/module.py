@@ -102,7 +102,10 @@ class ContrastiveModule(EpochModule):
         self._last_pair = [view.detach() for view in projected[:2]]
         named = {"labels": torch.from_numpy(self._labels[rows]).to(self.device)} if self.settings.supervised else {}
         with torch.autocast(self.device.type, enabled=False):
-            if self.step_number(index) + 1 == min(self._watch.steps, self.total_steps) and features.isfinite().all():
+            if (
+                self.step_number(index) + 1 == min(self._watch.first_steps, self.total_steps)
+                and features.isfinite().all()
+            ):
                 self.notes["first_rank"] = self._watch.rank()
             loss = loss_of_views(self.loss, projected, all_at_once=self._takes_all_views, **named)
             if self.settings.tc_weight:

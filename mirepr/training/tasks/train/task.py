@@ -10,6 +10,7 @@ from mirepr.data.images.collection import ImageData
 from mirepr.data.images.preprocessing import check_channels
 from mirepr.data.images.sources import describe_source
 from mirepr.data.images.views import ViewBatches
+from mirepr.evaluation.probes.views import features_of_views, mi_of_views
 from mirepr.evaluation.scoring import embed_sample, score_sample
 from mirepr.messages import tell
 from mirepr.models.encoder import Encoder, load_encoder
@@ -72,8 +73,7 @@ def train_as_planned(
 
         def start() -> None:
             tell(_describe(settings, encoder, batches))
-            is_scored = settings.probes and images.can_be_probed and (settings.baseline or encoder.is_pretrained)
-            if is_scored and processes.is_writer:
+            if settings.probes and (settings.baseline or encoder.is_pretrained) and processes.is_writer:
                 module.notes["starting_scores"] = _starting_scores(encoder.to(processes.device), images, settings)
 
         def finish() -> dict[str, Any]:
@@ -177,6 +177,7 @@ def _starting_scores(encoder: Encoder, images: ImageData, settings: TrainSetting
     tell("scoring the encoder before training")
     sample = embed_sample(encoder, images, whiten=settings.whiten, workers=settings.workers)
     scores = score_sample(sample, seed=settings.seed)
+    scores["views_mi"] = mi_of_views(features_of_views(encoder, sample.test or sample.train))
     encoder.set_whitening(None)
     return {f"untrained_{name}": value for name, value in scores.items() if not name.startswith("probe_")}
 
@@ -186,13 +187,13 @@ def _save_and_score(encoder: Encoder, images: ImageData, settings: TrainSettings
     sample = embed_sample(encoder, images, whiten=settings.whiten, probes=settings.probes, workers=settings.workers)
     encoder.save(run.encoder_file)
     scores = score_sample(sample, seed=settings.seed)
-    shown, features = (
-        (sample.train, sample.train_features) if sample.test is None else (sample.test, sample.test_features)
-    )
+    shown, features = sample.test or sample.train, sample.test_features if sample.test else sample.train_features
+    assert features is not None
     draw_neighbours(shown, features, run.folder / "neighbours.png")
     draw_map(shown, features, images.classes, run.folder / "map.png")
     return {
         **scores,
+        "views_mi": mi_of_views(features_of_views(encoder, shown)),
         "train_images": len(images.train),
         "test_images": len(images.test.labelled()) if images.test else 0,
     }
