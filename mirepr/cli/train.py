@@ -26,7 +26,9 @@ def train(
 ) -> None:
     """Train an encoder on images, and score it. The same command resumes a run that was stopped."""
     with working():
-        run = mirepr.train(**settings | ({"pretrained": weights} if weights else {}))
+        if weights is not None:
+            settings["pretrained"] = weights
+        run = mirepr.train(**settings)
         if not is_first_process():
             return
         metrics = run.metrics

@@ -127,7 +127,6 @@ class TaskSettings(Settings):
         return {name: _as_json(name, getattr(self, name)) for name in names}
 
 
-@functools.cache
 def arguments_of(schema: Any) -> list[Argument]:
     """A task's own arguments, then those that it inherits."""
     order = [name for owner in schema.__mro__ for name in inspect.get_annotations(owner)]

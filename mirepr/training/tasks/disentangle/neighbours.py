@@ -75,7 +75,7 @@ def _small_arrays(source: Any) -> Mapping[str, Any]:
 
 def _as_rows(source: Any, stored: Mapping[str, Any]) -> Table | None:
     """The table of features that the source is, or None if it holds images."""
-    if "images" not in stored and (name := next((x for x in _ROW_ARRAYS if np.ndim(stored.get(x)) == 2), None)):
+    if "images" not in stored and (name := next((x for x in _ROW_ARRAYS if np.ndim(stored.get(x, 0)) == 2), None)):
         return as_table(stored[name], name)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() == ".npy" and path.is_file():

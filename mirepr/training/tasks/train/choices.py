@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from mirepr.data.images.augment import BatchAugment
 from mirepr.data.images.collection import ImageData
@@ -38,13 +39,15 @@ def plan_run(settings: TrainSettings, run: Run, processes: Processes) -> Plan:
     settings, earlier = resumed_settings(run, "train", _with_absolute_paths(settings))
     if earlier and settings.data is None:
         settings = settings.with_values({"data": run.data_source})
+    if callable(settings.encoder) and not isinstance(settings.encoder, nn.Module):
+        raise TypeError(f"encoder must be a name, a path or an instance of nn.Module, got {settings.encoder!r}")
     expected = expected_input(settings.encoder or "resnet18", settings.pretrained)
     image_size = settings.image_size or expected.image_size
     if earlier and earlier.format_version == 1:
         return Plan(*as_first_released(settings, image_size))
 
     with ranks_share_reading():
-        reading = {"scale": expected.pixel_scale, "label": settings.label, "workers": settings.workers}
+        reading: dict[str, Any] = {"scale": expected.pixel_scale, "label": settings.label, "workers": settings.workers}
         images = load_images(settings.data, image_size=image_size, **reading)
     images = images.for_scoring(settings.validation)
     if settings.supervised and not images.train.is_labelled:

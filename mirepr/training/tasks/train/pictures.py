@@ -45,16 +45,19 @@ def draw_neighbours(images: Split, features: np.ndarray, path: Path) -> None:
 
 def draw_map(images: Split, features: np.ndarray, classes: list[str], path: Path) -> None:
     rows = np.random.default_rng(0).permutation(len(images))[:_MOST_MAPPED]
-    points, labels = _in_two_dimensions(unit_rows(features[rows])), images.labels[rows]
+    (x, y), labels = _in_two_dimensions(unit_rows(features[rows])).T, images.labels[rows]
     figure = Figure(figsize=(7.5, 6), layout="constrained")
     axes = figure.subplots()
     axes.set(title=f"The features of {len(rows):,} images, by t-SNE", xticks=[], yticks=[])
     known = np.setdiff1d(labels, [UNLABELLED])
     palette = colormaps["tab10" if len(known) <= 10 else "tab20"]
-    axes.scatter(*points[labels == UNLABELLED].T, s=10, color="gray")
-    dots = [axes.scatter(*points[labels == x].T, s=10, color=palette(i % palette.N)) for i, x in enumerate(known)]
+    axes.scatter(x[labels == UNLABELLED], y[labels == UNLABELLED], s=10, color="gray")
+    dots = [
+        axes.scatter(x[labels == label], y[labels == label], s=10, color=palette(place % palette.N))
+        for place, label in enumerate(known)
+    ]
     if 1 < len(known) <= _MOST_COLOURED_CLASSES:
-        legend = figure.legend(dots, [printable(classes[x])[:30] for x in known], loc="outside right upper")
+        legend = figure.legend(dots, [printable(classes[label])[:30] for label in known], loc="outside right upper")
         for text in legend.get_texts():
             text.set_parse_math(False)
     save_figure(figure, path)

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import torch
+from torch import nn
 
 from mirepr.data.images.collection import ImageData
 from mirepr.data.images.preprocessing import check_channels
@@ -79,10 +80,8 @@ def train_as_planned(
         def finish() -> dict[str, Any]:
             batches.close()  # so that its workers leave the cores and the memory to the probes
             encoder.to(processes.device)
-            blend = (
-                {} if starting_weights is None else blend_with_start(encoder, starting_weights, images.train, settings)
-            )
-            scores = _save_and_score(encoder, images, settings, run) | blend
+            blend = starting_weights and blend_with_start(encoder, starting_weights, images.train, settings)
+            scores = _save_and_score(encoder, images, settings, run) | (blend or {})
             draw_views(images.train, batches, run.folder / "views.png")
             return {**scores, **module.notes.get("starting_scores", {}), "steps": module.total_steps}
 
@@ -107,7 +106,7 @@ def train_as_planned(
             callbacks=list(filter(None, callbacks)),
             logger=settings.logger,
         )
-    if callable(settings.encoder) and not has_trained:
+    if isinstance(settings.encoder, nn.Module) and not has_trained:
         load_encoder(run.folder, module=settings.encoder)  # the caller's module ends as training would have left it
     return settings
 

@@ -14,7 +14,9 @@ _OPTIMIZERS = {"adamw": (2e-3, 0, 0.05), "muon": (2e-2, 0, 0.05), "sgd": (0.06, 
 def as_first_released(settings: TrainSettings, image_size: int | None) -> tuple[TrainSettings, ImageData, str, Any]:
     """The settings with their nulls filled in, and the data, its fingerprint and the transform that the run had."""
     images, fingerprint = released_data(settings.data, image_size, settings.validation)
-    transform = released_augment(images, settings.view_size, settings.min_scale, settings.color_strength, settings.flip)
+    transform = released_augment(
+        images, settings.view_size, settings.min_scale, settings.color_strength, bool(settings.flip)
+    )
     is_in_memory = isinstance(transform, BatchAugment)
     lr, power, weight_decay = _OPTIMIZERS.get(str(settings.optimizer).lower(), (0.0, 0, 0.0))
     then = {
