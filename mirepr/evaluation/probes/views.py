@@ -12,7 +12,7 @@ from mirepr.models.modules import evaluating
 
 _MOST_IMAGES = 500
 _PIXELS_PER_BATCH = 2**17
-_TEMPERATURES = (0.02, 0.05, 0.1, 0.2)
+_TEMPERATURES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 def features_of_views(encoder: Encoder, images: Split, views: int = 2) -> Tensor:
@@ -32,4 +32,4 @@ def mi_of_views(features: Tensor) -> float:
     if features.shape[1] < 2:
         return 0.0
     x, y = features[:2] - features.mean((0, 1))
-    return max(InfoNCELoss(temperature).estimate(x, y).mi for temperature in _TEMPERATURES)
+    return max(0.0, *(InfoNCELoss(temperature).estimate(x, y).mi for temperature in _TEMPERATURES))
