@@ -8,12 +8,15 @@ A preset is only a budget, since `train`'s defaults are the recipe. `full` is fo
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from results import print_markdown
 
 import mirepr
 from mirepr.cli.summaries import COMPARISON_TITLES, comparison_rows
+from mirepr.data import ImageData, load_images
 
 PRESETS = {
     "quick": {"minutes": 1},
@@ -38,6 +41,7 @@ def main() -> None:
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--epochs", type=int, help="a length in place of the preset's minutes")
     length.add_argument("--steps", type=int, help="a length that repeats a run from another machine")
+    parser.add_argument("--every", type=int, default=1, help="use only every n-th training image")
     parser.add_argument("--validation", type=float, help="score on this share of the training set, for tuning")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
@@ -45,7 +49,11 @@ def main() -> None:
     settings = PRESETS[args.preset] | {"validation": args.validation, "device": args.device}
     if args.epochs or args.steps:
         settings |= {"minutes": None, "epochs": args.epochs, "steps": args.steps}
-    found = mirepr.compare(args.data, out=args.out / args.preset, losses=args.losses, seeds=args.seeds, **settings)
+    data: str | ImageData = args.data
+    if args.every > 1:
+        whole = load_images(args.data)
+        data = replace(whole, train=whole.train.select(np.arange(0, len(whole.train), args.every)))
+    found = mirepr.compare(data, out=args.out / args.preset, losses=args.losses, seeds=args.seeds, **settings)
     print_markdown(["loss", *COMPARISON_TITLES], comparison_rows(found))
 
 
