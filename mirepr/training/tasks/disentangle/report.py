@@ -41,9 +41,14 @@ def changes_of_latents(encoder: Encoder, images: Tensor, change: OneChange) -> l
     """For each latent, the name of the made change that moves it most, or None if none moves it much."""
     inputs = as_inputs(images[np.random.default_rng(0).permutation(len(images))[:500]])
     latents, changes = latents_of(encoder, inputs), list(dict.fromkeys(change.changes))
+
+    def large_move(others: np.ndarray) -> np.ndarray:
+        """A high quantile, since a change such as a region's hue moves any one latent only some of the time."""
+        return np.quantile(np.abs(others - latents), 0.9, axis=0)
+
     torch.manual_seed(0)
-    moves = np.array([np.abs(latents_of(encoder, each(inputs.clone())) - latents).mean(0) for each in changes])
-    is_named = moves.max(0) > _NAMING_SHARE * np.abs(latents - np.roll(latents, 1, 0)).mean(0)
+    moves = np.array([large_move(latents_of(encoder, each(inputs.clone()))) for each in changes])
+    is_named = moves.max(0) > _NAMING_SHARE * large_move(np.roll(latents, 1, 0))
     names = [getattr(each, "__name__", type(each).__name__) for each in changes]
     return [names[index] if named else None for index, named in zip(moves.argmax(0), is_named, strict=True)]
 
