@@ -6,7 +6,6 @@ sentence-transformers.
     python recipes/emoji.py --data path/to/emoji
 """
 
-import csv
 import re
 from pathlib import Path
 
@@ -17,10 +16,11 @@ from scipy.sparse.csgraph import connected_components
 
 import mirepr
 from mirepr.arrays import unit_rows
-from mirepr.data import load_images
-from mirepr.data.images.files import ImageFiles
+from mirepr.data import Split
+from mirepr.data.captions import read_captions
 from mirepr.evaluation import Index, retrieval
 from mirepr.training.loop.run_folder import Run
+from mirepr.training.tasks.align.pairs_file import read_columns
 
 SAME_PICTURE = 0.95  # a cosine between image features
 GENDERED = r"\b(person|people|man|men|woman|women|boy|girl|male|female)\b"
@@ -36,11 +36,11 @@ def near_duplicate_groups(names: np.ndarray, pictures: np.ndarray) -> np.ndarray
 
 
 def draw_matches(
-    run: Run, files: ImageFiles, names: np.ndarray, pictures: np.ndarray, texts: np.ndarray, path: Path
+    run: Run, images: Split, names: np.ndarray, pictures: np.ndarray, texts: np.ndarray, path: Path
 ) -> None:
     """Twelve test pictures, evenly spaced from the best matched to the worst, each with its best three names."""
-    model = mirepr.load_aligner(run.folder)
-    test = np.flatnonzero(run.read_pairs()["split"] == "test")
+    model = mirepr.load_aligner(run)
+    test = np.flatnonzero(read_columns(run)["split"] == "test")
     queries, gallery = model.embed_a(pictures[test]), model.embed_b(texts[test])
     cosines = queries @ gallery.T
     chosen = np.argsort((cosines > cosines.diagonal()[:, None]).sum(1))[np.linspace(0, len(test) - 1, 12).astype(int)]
@@ -52,7 +52,7 @@ def draw_matches(
     for axes, row, matches, scores in zip(
         figure.subplots(4, 3).flat, shown, found.ids, model.pmi_of_cosine(found.scores), strict=True
     ):
-        axes.imshow(files.files[row].read())
+        axes.imshow(images.picture(row))
         axes.set_axis_off()
         lines = [f"{score:4.1f}  {name:.34}" for name, score in zip(matches, scores, strict=True)]
         for line, (text, name) in enumerate(zip([*lines, f"({names[row]:.36})"], [*matches, None], strict=True)):
@@ -64,11 +64,9 @@ def draw_matches(
 
 def main() -> None:
     args = parse_arguments(__doc__, "emoji")
-    split = load_images(args.data, image_size=160).train
-    with (args.data / "captions.csv").open(encoding="utf-8") as file:
-        captions = {row["file"]: row["name"] for row in csv.DictReader(file)}
-    names = np.array([captions[Path(name).name] for name in split.names])
-    pictures = mirepr.embed(mirepr.create_encoder("resnet50.a1_in1k", pretrained=True, image_size=160), split)
+    data = read_captions(args.data, args.data / "captions.csv", column="name")
+    encoder = mirepr.create_encoder("resnet50.a1_in1k", pretrained=True, image_size=160)
+    names, pictures = np.array(data.texts), mirepr.load_model(encoder).embed_images(data.images)
     texts, groups = embed_texts(names.tolist()), near_duplicate_groups(names, pictures)
     print(f"{len(names):,} emoji in {groups.max() + 1:,} groups, the largest of {np.bincount(groups).max()}")
 
@@ -77,9 +75,8 @@ def main() -> None:
         return {"hit rate at 1": result.hit_rate[1], "at 10": result.hit_rate[10], "1:5 matching": result.matching[5]}
 
     compare(args, pictures, texts, score, lambda _: {"ids": groups})
-    loss = "pcc" if "pcc" in args.losses else args.losses[0]
     draw_matches(
-        Run(args.out / f"{loss}-{args.seeds[0]}"), split.images, names, pictures, texts, args.out / "matches.png"
+        Run(args.out / f"align-{args.seeds[0]}"), data.images, names, pictures, texts, args.out / "matches.png"
     )
 
 

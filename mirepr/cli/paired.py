@@ -51,10 +51,12 @@ def align(
     if json:
         show(metrics, as_json=True)
         return
-    first, second = ("image", "text") if holds_images(a) else "AB"
+    is_raw = holds_images(a)
+    first, second = ("image", "text") if is_raw else ("A", "B")
     for scores, remark in ((metrics, ""), (metrics.get("by_label", {}), " by label")):
         if "intervals" in scores:
-            show_retrieval(scores, f"{first} → {second}{remark}", f"{second} → {first}{remark}")
+            titles = f"{first} → {second}{remark}", f"{second} → {first}{remark}"
+            show_retrieval(scores, *titles, as_papers=is_raw and not remark)
     if matches:
         show_matches(matches)
     summary = {name: x for name, x in metrics.items() if name.endswith(("_share", "_pmi", "_epoch", "_seconds"))}

@@ -67,6 +67,9 @@ class Mixture(nn.Module):
         rows = torch.cat(parts, dim=1)
         return F.normalize(rows @ self.projection if len(self.projection) else rows)
 
+    def take_hub_settings(self, other: Any) -> None:
+        self.hubness, self.sharpness, self.usual_score = other.hubness, other.sharpness, other.usual_score
+
     def hub_scores(self, mixed: Tensor) -> Tensor:
         """The best score is left out, since a training row would meet its own partner."""
         scores = mixed @ self.references.T * self.sharpness

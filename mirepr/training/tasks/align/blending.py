@@ -19,6 +19,10 @@ from mirepr.training.tasks.align.splits import Splits, first_pairs, match_keys
 _TOWERS = "towers"
 # Closed forms are quick to fit again, so parts of the training rows are held out too, until this many rows are.
 _ENOUGH_HELD_OUT, _MOST_FOLDS = 400, 5
+# Validation chose the towers' epoch, and so flatters them. They must gain this much, summed over its rows.
+_LEAST_GAIN_FOR_TOWERS = 3
+# Where no match is missed, a stronger penalty on weights would favour the model with the wider margins.
+_SLIGHT_PENALTY = 1e-4
 _MOST_REFERENCES = 2048
 # A narrower shared space has no columns to spare for hubness.
 _LEAST_DIM_FOR_HUBNESS = 32
@@ -55,7 +59,7 @@ def finish_aligner(aligner: Aligner, data: PairedData, sample: Sample, settings:
             forms, fitted = {name: each.final for name, each in solutions.items()}, aligner.mixtures
             _set_mixtures(aligner, forms, weights, _references(data, sample.rows), settings)
             for final, earlier in zip(aligner.mixtures, fitted, strict=True):
-                final.sharpness, final.usual_score = earlier.sharpness, earlier.usual_score
+                final.take_hub_settings(earlier)
     aligner.pmi_of_cosine.fit(x, y, steepness)
     return shares
 
@@ -70,37 +74,34 @@ def _choose_weights(solutions: dict[str, Solution], towers: Trial) -> tuple[dict
 
     The closed forms are weighed against each other on every fold. Towers have seen all folds but the first.
     """
-    scores, weights = {_TOWERS: towers.scores}, {_TOWERS: 1.0}
-    if solutions:
-        scores |= {name: each.trials[0].scores for name, each in solutions.items()}
-        solved = _useful_weights({name: each.trials for name, each in solutions.items()})
-        together = Trial(sum(weight * scores[name] for name, weight in solved.items()), towers.keys)
-        both = _useful_weights({_TOWERS: [towers], "solved": [together]})
-        weights = {_TOWERS: both.get(_TOWERS, 0)} | {name: x * both.get("solved", 0) for name, x in solved.items()}
-    else:
-        weights = _useful_weights({_TOWERS: [towers]})
-    weights = {name: weight for name, weight in weights.items() if weight}
+    if not solutions:
+        return {_TOWERS: 1.0}, {_TOWERS: 1.0}
+    scores = {_TOWERS: towers.scores} | {name: each.trials[0].scores for name, each in solutions.items()}
+    weights = _useful_weights({name: each.trials for name, each in solutions.items()})
+    solved = torch.stack([weight * scores[name] for name, weight in weights.items()]).sum(0)
+    alone, _ = best_contrast([Trial(solved, towers.keys)], penalty=_SLIGHT_PENALTY)
+    together, both = best_contrast([Trial(torch.cat([towers.scores, solved]), towers.keys)], penalty=_SLIGHT_PENALTY)
+    if (together - alone) * len(towers.keys) > _LEAST_GAIN_FOR_TOWERS:
+        weights = {_TOWERS: float(both[0] / both[1])} | weights
     spreads = {name: weight * (float(scores[name].std()) or 1) for name, weight in weights.items()}
     return weights, {name: spread / sum(spreads.values()) for name, spread in spreads.items()}
 
 
 def _useful_weights(trials: dict[str, list[Trial]]) -> dict[str, float]:
-    """A model is left out if it gains no more than a weight that is fitted to noise would. One always stays."""
+    """From the last, a model is left out if it gains no more than a weight fitted to noise would. One stays."""
 
     def fitted(names: Sequence[str]) -> tuple[float, dict[str, float]]:
         folds = zip(*(trials[name] for name in names), strict=True)
         stacked = [Trial(torch.cat([each.scores for each in fold]), fold[0].keys) for fold in folds]
-        contrast, weights = best_contrast(stacked)
+        contrast, weights = best_contrast(stacked, penalty=_SLIGHT_PENALTY)
         return contrast, dict(zip(names, weights.tolist(), strict=True))
 
     contrast, weights = fitted(list(trials))
     least_gain = 1 / sum(len(trial.keys) for trial in next(iter(trials.values())))
-    while len(weights) > 1:
-        without = [fitted([name for name in weights if name != dropped]) for dropped in weights]
-        fewer_contrast, fewer = max(without, key=lambda each: each[0])
-        if fewer_contrast < contrast - least_gain:
-            break
-        weights = fewer
+    for dropped in reversed(trials):
+        if len(weights) > 1:
+            fewer_contrast, fewer = fitted([name for name in weights if name != dropped])
+            weights = fewer if fewer_contrast >= contrast - least_gain else weights
     return weights
 
 
@@ -141,13 +142,17 @@ def _leading_columns(rows: Tensor, count: int) -> Tensor:
 
 
 def _fit_hub_scores(aligner: Aligner, sample: Sample) -> float:
-    """Sets the soft maximum's sharpness, and centres it so that a usual new row has no bias. Returns the sharpness."""
+    """Sets the correction's sharpness, which it returns, its strength, and a centre at which a new row has no bias."""
     sides = [
         partial(mixture.mixed, tower=tower) for mixture, tower in zip(aligner.mixtures, aligner.towers, strict=True)
     ]
     (sharpness,) = best_contrast([sample.trial(sides, sample.folds[0])], power=INFONCE_POWER)[1].clamp(1, 1e4)
-    for mixture, mixed, features in zip(aligner.mixtures, sides, sample.sides, strict=True):
+    x, y = (mixed(torch.from_numpy(side[sample.folds[0]])) for mixed, side in zip(sides, sample.sides, strict=True))
+    for mixture, rows in zip(aligner.mixtures, (x, y), strict=True):
         mixture.sharpness = sharpness
         if len(mixture.references):
-            mixture.usual_score = mixture.hub_scores(mixed(torch.from_numpy(features[sample.folds[0]]))).median()
+            mixture.usual_score = mixture.hub_scores(rows).median()
+            # Where a partner outscores every reference, those are too sparse to tell a hub, and would only add noise.
+            beyond_reach = ((x * y).sum(1) > (rows @ mixture.references.T).amax(1)).float().mean()
+            mixture.hubness *= 1 - float(beyond_reach) ** 2
     return float(sharpness)

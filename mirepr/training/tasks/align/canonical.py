@@ -72,16 +72,16 @@ class Solution(NamedTuple):
 
 
 def solve_closed_forms(sample: Sample) -> dict[str, Solution]:
-    """Linear CCA, kernel CCA and, for sides that may be in one space already, the features as they are."""
+    """Simplest first: the features as they are, if they may be in one space already, then linear and kernel CCA."""
     # Columns may have spreads that say something, or units that say nothing.
     linear = {spread: _Problem(sample, spread, has_kernel=False) for spread in (MAX_SPREAD, 1.0)}
     ridges = linear[MAX_SPREAD].best_ridges(_FIRST_RIDGES)
     spread = max(linear, key=lambda spread: linear[spread].best_at(ridges))
     kernel = _Problem(sample, spread, has_kernel=True)
     return {
+        **_unchanged_inputs(sample),
         "linear_cca": linear[spread].solution(ridges),
         "kernel_cca": kernel.solution(_FIRST_RIDGES),
-        **_unchanged_inputs(sample),
     }
 
 

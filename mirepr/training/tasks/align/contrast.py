@@ -34,7 +34,7 @@ def cosines(x: Tensor, y: Tensor) -> Tensor:
     return F.normalize(x) @ F.normalize(y).T
 
 
-def best_contrast(trials: Sequence[Trial], power: float = _POWER) -> tuple[float, Tensor]:
+def best_contrast(trials: Sequence[Trial], power: float = _POWER, penalty: float = _PENALTY) -> tuple[float, Tensor]:
     """The contrast of the best weighted sum of the models' scores, and its weights, none of them negative.
 
     The contrast is the logarithm of a power mean of the chances that a softmax gives to the matches, in both
@@ -55,7 +55,7 @@ def best_contrast(trials: Sequence[Trial], power: float = _POWER) -> tuple[float
         powered = power * log_chances + padding.flatten()
         influences = powered.softmax(0)
         slopes = matched @ influences - scores @ odds.mul_((influences / sums)[:, None]).flatten()
-        penalties = _PENALTY * weights.square() / anchors
+        penalties = penalty * weights.square() / anchors
         cost = penalties.sum() - (powered.logsumexp(0) - math.log(anchors)) / power
         return float(cost), (2 * penalties - slopes * weights).double().numpy()
 

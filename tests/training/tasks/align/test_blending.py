@@ -92,7 +92,8 @@ def test_unit_rows_carry_the_correction_for_hubs(dim, tmp_path):
         scipy.special.logsumexp(sharpness * np.sort(rows @ known.T)[:, :-1], axis=1) / sharpness
         for rows, known in ((u, known_v), (v, known_u))
     )
-    assert np.ptp(1.5 * x @ y.T - (u @ v.T - hub_u[:, None] / 2 - hub_v / 2)) < 1e-4 < hub_u.std()
+    bias_u, bias_v = (mixture.hubness * hub for mixture, hub in zip(model.mixtures, (hub_u, hub_v), strict=True))
+    assert np.ptp(1.5 * x @ y.T - (u @ v.T - bias_u[:, None] - bias_v)) < 1e-4 < bias_u.std()
     with torch.autocast("cpu"):
         assert np.array_equal(model.embed_a(new[0]), x)
 
@@ -111,3 +112,11 @@ def test_dead_and_quiet_columns_are_not_magnified():
     woken = torch.tensor(b).float() + torch.tensor([1e-6, 1e-6, 0, 0, 0, 0])
     torch.testing.assert_close(heads.final[1](woken), heads.final[1](torch.tensor(b).float()), atol=0.01, rtol=0.01)
     assert standardisation(b)[1][0] == 0
+
+
+def test_towers_do_not_displace_cca_where_validation_is_too_easy_to_tell(tmp_path):
+    (a, b), new = paired(150, noise=0.01), paired(1000, noise=0.01, seed=1)
+    run = mirepr.align(a, np.arctanh(100 * b[:, :5]), out=tmp_path, test=0, **SMALL | {"dim": None})
+    model = mirepr.load_aligner(run)
+    assert "towers_share" not in run.metrics
+    assert retrieval(model.embed_a(new[0]), model.embed_b(np.arctanh(100 * new[1][:, :5]))).hit_rate[1] > 0.985
