@@ -87,6 +87,8 @@ class Aligner(nn.Module):
         pmi_of_cosine: Turns inner products of embeddings, such as an index's scores, into PMI.
     """
 
+    towers: Any  # a ModuleList of two `Tower`
+    mixtures: Any  # and one of two `Mixture`, or none
     trained_on: Tensor | None
 
     def __init__(

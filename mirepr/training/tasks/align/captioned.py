@@ -104,7 +104,7 @@ def _first_of_copies(captions: Captions) -> np.ndarray:
 
 def _encoders(settings: TowerSettings, device: torch.device) -> tuple[dict[str, Any], tuple[Model, Model]]:
     """Their names as settings, and the models. A model for both images and text serves both sides."""
-    load = functools.cache(lambda name: load_model(name, device))
+    load: Any = functools.cache(lambda name: load_model(name, device))
     image_name, text_name = settings.image_encoder, settings.text_encoder
     image_name = image_name or (text_name if text_name and load(text_name).image else IMAGE_ENCODER)
     text_name = text_name or (image_name if load(image_name).text else TEXT_ENCODER)

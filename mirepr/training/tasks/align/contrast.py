@@ -73,5 +73,5 @@ def _stacked(trials: Sequence[Trial]) -> tuple[Tensor, Tensor, Tensor]:
             parts.append(
                 (F.pad(each, spare * 2), F.pad((each * shares).sum(2), spare), F.pad(torch.ones(len(keys)), spare))
             )
-    scores, matched, is_real = zip(*parts, strict=True)
-    return torch.stack(scores, 1), torch.stack(matched, 1), torch.stack(is_real)
+    padded, matched, is_real = zip(*parts, strict=True)
+    return torch.stack(padded, 1), torch.stack(matched, 1), torch.stack(is_real)

@@ -111,6 +111,8 @@ class EncoderModule(PairModule):
     """Trains the encoders of `inputs` in place."""
 
     trained: _Network
+    average: _Network
+    best: _Network
     has_unused_parameters = True  # such as a pooler that a sentence model passes by
 
     def __init__(self, inputs: Captioned, splits: Splits, settings: AlignSettings, processes: Processes) -> None:
@@ -164,4 +166,4 @@ class EncoderModule(PairModule):
             items, head = self.inputs.items(side, self.checked), model.aligner.side(side)
             rows = branch.with_module(model.encoders[side]).followed_by(head).embed(items, cache=model is self.trained)
             embedded.append(torch.from_numpy(rows).to(self.device))
-        return self.bound(*embedded, _VALIDATION_TEMPERATURES)
+        return self.bound(embedded[0], embedded[1], _VALIDATION_TEMPERATURES)

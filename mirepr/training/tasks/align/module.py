@@ -117,8 +117,9 @@ class TowerModule(PairModule):
     def __init__(self, data: PairedData, splits: Splits, settings: TowerSettings) -> None:
         torch.manual_seed(settings.seed)
         shape = {name: getattr(settings, name) for name in ("hidden", "depth", "dim", "dropout", "noise")}
+        shape["dim"] = settings.dim or TOWER_DIM
         widths, columns = [data.a.shape[1], data.b.shape[1]], [table.names for table in data.tables]
-        aligner = Aligner(widths, columns, **shape | {"dim": settings.dim or TOWER_DIM})
+        aligner = Aligner(widths, columns, **shape)
         for tower, features in zip(aligner.towers, (data.a, data.b), strict=True):
             tower.mean, tower.gain = standardisation(features[splits.train])
         super().__init__(aligner, PairBatches(data, splits.train, settings), splits, settings)

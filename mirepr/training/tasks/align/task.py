@@ -1,6 +1,6 @@
 """`align`: from paired features, or images and captions, to one calibrated space for both."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from mirepr.messages import tell
 from mirepr.models.aligner import TUNED_ENCODERS_FILE
@@ -16,6 +16,9 @@ from mirepr.training.tasks.align.pairs_file import MATCHES_FILE, PAIRS_FILE
 from mirepr.training.tasks.align.results import save_results
 from mirepr.training.tasks.align.settings import FINE_TUNING, AlignSettings
 from mirepr.training.tasks.align.splits import Splits, match_keys, split_pairs, stored_test
+
+if TYPE_CHECKING:
+    from mirepr.training.tasks.align.captioned import Captioned
 
 
 @takes(AlignSettings)
@@ -57,7 +60,7 @@ def align(settings: AlignSettings) -> Run:
         elif settings.fine_tune:
             from mirepr.training.tasks.align.fine_tuning import fine_tune  # features need none of its libraries
 
-            fine_tune(inputs, splits, settings, claim, processes)
+            fine_tune(cast("Captioned", inputs), splits, settings, claim, processes)
         else:
             _train_towers(inputs, splits, settings, claim, processes)
     return run
