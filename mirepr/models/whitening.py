@@ -74,7 +74,11 @@ class Whitening(nn.Module):
         return self
 
     def _read(self, features: Tensor | ArrayLike) -> Tensor:
-        rows = features if isinstance(features, Tensor) else torch.from_numpy(np.require(features, requirements="CW"))
+        rows = (
+            features
+            if isinstance(features, Tensor)
+            else torch.from_numpy(np.require(features, requirements=["C", "W"]))
+        )
         if rows.ndim != 2 or rows.shape[1] != len(self.mean) or not len(rows):
             raise ValueError(f"whitening is fitted on shape (N, {len(self.mean)}), got {tuple(rows.shape)}")
         if not rows.isfinite().all():
