@@ -23,7 +23,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 
 
 @contextmanager
-def working() -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     """Keeps standard output for results, and turns an error into one line that says whose mistake it is."""
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():

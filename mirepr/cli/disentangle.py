@@ -3,7 +3,7 @@
 from typing import Any
 
 import mirepr
-from mirepr.cli.console import Json, print_table, show, working
+from mirepr.cli.console import Json, print_table, reporting_errors, show
 from mirepr.cli.flags import with_flags_of
 from mirepr.training.tasks.disentangle.settings import DisentangleSettings
 
@@ -11,7 +11,7 @@ from mirepr.training.tasks.disentangle.settings import DisentangleSettings
 @with_flags_of(DisentangleSettings)
 def disentangle(settings: dict[str, Any], json: Json = False) -> None:
     """Learn a few independent latents of images or rows, with no decoder. The same command resumes a run."""
-    with working():
+    with reporting_errors():
         run = mirepr.disentangle(**settings)
         metrics = run.metrics
     if not json and "best_latents" in metrics:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from mirepr.cli import table_options as tables
-from mirepr.cli.console import Json, Overwrite, Seed, more_settings, parse_options, print_table, show, working
+from mirepr.cli.console import Json, Overwrite, Seed, more_settings, parse_options, print_table, reporting_errors, show
 from mirepr.files import check_output, json_text, write_csv
 from mirepr.messages import tell
 
@@ -47,7 +47,7 @@ def estimate(
     json: Json = False,
 ) -> None:
     """Estimate the mutual information between two files' rows, or rank one table's columns against a target."""
-    with working():
+    with reporting_errors():
         if (y is None) == (target is None):
             raise ValueError("give either two files, or one table and --target with the column to explain")
         settings: dict[str, Any] = {

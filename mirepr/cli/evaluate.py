@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import mirepr
-from mirepr.cli.console import Json, in_panel, print_table, show, working
+from mirepr.cli.console import Json, in_panel, print_table, reporting_errors, show
 from mirepr.cli.flags import with_flags_of
 from mirepr.training.tasks.embed.settings import MODELS, EmbedSettings, ProbeSettings
 
@@ -24,7 +24,7 @@ def embed(
     json: Json = False,
 ) -> None:
     """Save the features of each image or text, with its label, its name and the model that made them."""
-    with working():
+    with reporting_errors():
         from mirepr.arrays import array_shapes, open_arrays
 
         mirepr.embed(encoder, out=out, **_with_weights(settings, weights))
@@ -42,7 +42,7 @@ def probe(
     json: Json = False,
 ) -> None:
     """Score a model's features by how well the kNN and linear probes predict labels from them."""
-    with working():
+    with reporting_errors():
         scores = mirepr.probe(encoder, **_with_weights(settings, weights))
     if not json:
         _show_classes(scores.pop("knn_per_class"), scores.pop("linear_per_class"))

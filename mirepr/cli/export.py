@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mirepr.cli.console import Json, Overwrite, show, working
+from mirepr.cli.console import Json, Overwrite, reporting_errors, show
 
 
 def export(
@@ -31,7 +31,7 @@ def export(
 ) -> None:
     """Write a trained encoder for timm or ONNX Runtime, so that it runs without mirepr."""
     options: dict[str, Any] = {"format": format, "overwrite": overwrite}
-    with working():
+    with reporting_errors():
         import mirepr
 
         path = mirepr.export(run, out, **options)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mirepr.cli.console import parse_options, working
+from mirepr.cli.console import parse_options, reporting_errors
 from mirepr.training.schema import Argument, arguments_of
 
 
@@ -28,7 +28,7 @@ def with_flags_of(schema: Any) -> Callable[[Callable[..., None]], Callable[..., 
 
         @functools.wraps(command)
         def call(*, context: typer.Context, more: list[str] | None = None, **values: Any) -> None:
-            with working():
+            with reporting_errors():
                 settings = parse_options(more)
                 for name, argument in flags.items():
                     value, source = values.pop(name), context.get_parameter_source(name)

@@ -7,7 +7,7 @@ import typer
 
 import mirepr
 from mirepr.cli import table_options as tables
-from mirepr.cli.console import Json, show, working
+from mirepr.cli.console import Json, reporting_errors, show
 from mirepr.cli.flags import with_flags_of
 from mirepr.cli.reports import show_matches, show_retrieval, show_rows
 from mirepr.messages import is_first_process
@@ -40,7 +40,7 @@ def align(
     json: Json = False,
 ) -> None:
     """Learn one space for paired features, or images and captions, in which a row of A finds its row of B."""
-    with working():
+    with reporting_errors():
         inputs = _inputs(a, b, features, id, label, header, decimal, encoding, sheet)
         run = mirepr.align(**inputs, **settings)
         if not is_first_process():
@@ -81,7 +81,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """List the pairs least likely to belong together, each scored by a model that did not train on it."""
-    with working():
+    with reporting_errors():
         result = mirepr.audit(**_inputs(a, b, features, id, label, header, decimal, encoding, sheet), **settings)
     suspects = result.worst(top)
     if not json and suspects:

@@ -8,7 +8,7 @@ import typer
 
 from mirepr.cli import retrieval_options as shared
 from mirepr.cli import table_options as tables
-from mirepr.cli.console import Json, Overwrite, Seed, show, working
+from mirepr.cli.console import Json, Overwrite, Seed, reporting_errors, show
 from mirepr.cli.reports import show_differences, show_matches, show_retrieval
 from mirepr.files import check_output
 
@@ -56,7 +56,7 @@ def retrieve(
     json: Json = False,
 ) -> None:
     """Score retrieval among embeddings by judgements, labels, ids or rows. Or list each query's matches."""
-    with working():
+    with reporting_errors():
         options: dict[str, Any] = {"ks": shared.numbers(k, "--k"), "matching": shared.numbers(matching, "--matching")}
         options |= {"metric": metric, "qrels": qrels, "ties": ties, "model": model, "side": side, "index": index}
         outputs: dict[str, Any] = {"out": out, "run": run, "save": save, "save_index": save_index}
@@ -91,7 +91,7 @@ def compare_retrieval(
     json: Json = False,
 ) -> None:
     """Test whether one system retrieves better than another, with an interval for each metric's difference."""
-    with working():
+    with reporting_errors():
         from mirepr import evaluation
 
         found = evaluation.compare_retrieval(first, second, qrels=qrels, reverse=reverse, seed=seed)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from mirepr.cli import retrieval_options as shared
-from mirepr.cli.console import Device, Json, Overwrite, print_table, show, working
+from mirepr.cli.console import Device, Json, Overwrite, print_table, reporting_errors, show
 from mirepr.cli.reports import show_retrieval
 
 _MOST_CLASSES_SHOWN = 20
@@ -42,7 +42,7 @@ def score(
     json: Json = False,
 ) -> None:
     """Score a model on images with captions: R@1, R@5 and R@10, from images to text and back."""
-    with working():
+    with reporting_errors():
         options: dict[str, Any] = {"split": split, "column": column, "encoding": encoding, "hubness": hubness}
         options |= {"ks": shared.numbers(k, "--k"), "save": save, "overwrite": overwrite, "device": device}
         from mirepr import evaluation
@@ -76,7 +76,7 @@ def zero_shot(
     json: Json = False,
 ) -> None:
     """Classify labelled images by the nearest class name, with no training, and score that."""
-    with working():
+    with reporting_errors():
         options: dict[str, Any] = {"names": names, "label": label, "save": save, "overwrite": overwrite}
         from mirepr import evaluation
 
@@ -124,7 +124,7 @@ def benchmark(
     json: Json = False,
 ) -> None:
     """Score a model on a search benchmark: a corpus, queries and graded judgements."""
-    with working():
+    with reporting_errors():
         options: dict[str, Any] = {"corpus": corpus, "queries": queries, "qrels": qrels, "split": split}
         options |= {"ks": shared.numbers(k, "--k"), "metric": metric, "ties": ties, "max_tokens": max_tokens}
         options |= {"query_prompt": query_prompt, "document_prompt": document_prompt, "run": run, "save": save}

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from mirepr.cli import retrieval_options as shared
-from mirepr.cli.console import Device, Json, Overwrite, print_table, show, working
+from mirepr.cli.console import Device, Json, Overwrite, print_table, reporting_errors, show
 from mirepr.cli.reports import show_rows
 
 
@@ -31,7 +31,7 @@ def search(
     json: Json = False,
 ) -> None:
     """Find the images that match a sentence or a photo, or the near-duplicates among them."""
-    with working():
+    with reporting_errors():
         files = {"sheet": sheet, "out": out, "save_index": save_index}
         options: dict[str, Any] = {"model": model, "top": top, "threshold": threshold, "index": index, **files}
         import mirepr

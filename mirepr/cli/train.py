@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import mirepr
-from mirepr.cli.console import Json, in_panel, parse_options, print_table, show, working
+from mirepr.cli.console import Json, in_panel, parse_options, print_table, reporting_errors, show
 from mirepr.cli.flags import with_flags_of
 from mirepr.cli.summaries import COMPARISON_TITLES, comparison_rows
 from mirepr.messages import is_first_process
@@ -25,7 +25,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train an encoder on images, and score it. The same command resumes a run that was stopped."""
-    with working():
+    with reporting_errors():
         if weights is not None:
             settings["pretrained"] = weights
         run = mirepr.train(**settings)
@@ -51,7 +51,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Train with each loss under the same budget, and compare the scores. The same command resumes."""
-    with working():
+    with reporting_errors():
         if losses is not None:
             entries = (entry.split(":") for entry in losses.split(","))
             settings["losses"] = [(name.strip(), parse_options(own)) for name, *own in entries]

@@ -49,7 +49,7 @@ def test_frames_in_order_unmix_rows_into_as_many_latents_as_there_are_factors(co
     for row in range(1, len(factors)):
         factors[row] = np.where(np.arange(count) == random.integers(count), random.integers(5), factors[row - 1])
     rows = pd.DataFrame(100 + 30 * factors @ random.normal(size=(count, 8)), columns=list("abcdefgh"))
-    run = disentangle(rows, ordered=True, factors=factors, out=tmp_path, latents=7, epochs=2, batch_size=batch_size)
+    run = disentangle(rows, ordered=True, factors=factors, out=tmp_path, latents=7, epochs=4, batch_size=batch_size)
     assert (run.metrics["active_latents"], run.metrics["neighbours"]) == (count, "given")
     assert min(run.metrics["mig"], run.metrics["dci"]) > 0.8
     assert mig(embed(tmp_path, rows[rows.columns[::-1]]), factors).score == pytest.approx(run.metrics["mig"], abs=1e-3)
