@@ -15,9 +15,10 @@ def chosen(given=None, **facts):
     return choose_defaults(TrainSettings(out="unused", **given or {}), replace(CIFAR, **facts))
 
 
-def steps(images, **facts):
+def images_seen(images, **facts):
     found = chosen(images=images, **facts)
-    return found.get("steps") or found["epochs"] * (images // found["batch_size"])
+    steps = found.get("steps") or found["epochs"] * (images // found["batch_size"])
+    return steps * found["batch_size"]
 
 
 def test_every_choice_is_within_its_bounds():
@@ -29,8 +30,8 @@ def test_every_choice_is_within_its_bounds():
 
 
 def test_the_length_grows_with_the_data_up_to_a_limit():
-    assert steps(100, image_size=16) < 50 < steps(4000, image_size=24) < 1000 < steps(50_000)
-    assert steps(10**7, image_size=224) < 2 * steps(50_000)
+    assert images_seen(100, image_size=16) < 3200 < images_seen(4000, image_size=24) < 64_000 < images_seen(50_000)
+    assert images_seen(10**7, image_size=224) < 2 * images_seen(50_000)
 
 
 def test_the_default_does_not_depend_on_the_processor():
