@@ -163,6 +163,17 @@ class Encoder(nn.Module):
         return output[0].numel()
 
 
+class FromPixels(nn.Module):
+    """An encoder as a module that takes pixels from 0 to 1, whatever its `normalize` says."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.encoder.embed_pixels(pixels)
+
+
 def after_whitening(maker: Maker, whitening: Whitening | None) -> Maker:
     """What made features that `maker` made and `whitening` then mapped."""
     if whitening is None:

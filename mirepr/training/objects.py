@@ -13,7 +13,7 @@ _DEEPEST = 12
 def describe_object(value: Any) -> dict[str, str]:
     """Its name, and a hash of how it was made. Weights and other state are left out, since training changes them."""
     outline = json.dumps(_outline(value, _DEEPEST), sort_keys=True)
-    return {"object": _name(value), "arguments": hashlib.sha256(outline.encode()).hexdigest()[:8]}
+    return {"object": name_of(value), "arguments": hashlib.sha256(outline.encode()).hexdigest()[:8]}
 
 
 def find_object(stored: Any) -> str | None:
@@ -24,7 +24,8 @@ def find_object(stored: Any) -> str | None:
     return next(filter(None, map(find_object, parts)), None)
 
 
-def _name(value: Any) -> str:
+def name_of(value: Any) -> str:
+    """A function's or a class's own name, or else that of the object's class."""
     return value.__name__ if inspect.isroutine(value) or inspect.isclass(value) else type(value).__name__
 
 
@@ -38,9 +39,9 @@ def _outline(value: Any, depth: int) -> Any:
     if not callable(value):
         return None
     if inspect.isroutine(value) or inspect.isclass(value) or not depth:
-        return _name(value)
+        return name_of(value)
     # By convention an object keeps each of its constructor's arguments under the same name.
     parts = {name: getattr(value, name, None) for name in inspect.signature(type(value).__init__).parameters}
     parts |= dict(value.named_children()) if hasattr(value, "named_children") else {}
     parts |= {name: x for name, x in getattr(value, "__dict__", {}).items() if name in ("transform", "transforms")}
-    return [_name(value), {name: _outline(part, depth - 1) for name, part in parts.items()}]
+    return [name_of(value), {name: _outline(part, depth - 1) for name, part in parts.items()}]

@@ -8,23 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
 from mirepr.files import atomic_write
 from mirepr.models.backbones import first_line
-from mirepr.models.encoder import Encoder
+from mirepr.models.encoder import Encoder, FromPixels
 from mirepr.models.export.checking import example_pixels, gives_same_features
 
 _MOST_BYTES = 2**31 - 2**24  # of weights, in a protocol buffer of at most 2 GiB
-
-
-class _FromPixels(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.encoder.embed_pixels(pixels)
 
 
 def write_onnx(encoder: Encoder, path: Path) -> None:
@@ -40,7 +30,7 @@ def write_onnx(encoder: Encoder, path: Path) -> None:
     try:
         with _quiet_exporter():
             program = torch.onnx.export(
-                _FromPixels(encoder).eval(),
+                FromPixels(encoder).eval(),
                 (example_pixels(encoder, 2),),
                 input_names=["pixels"],
                 output_names=["features"],

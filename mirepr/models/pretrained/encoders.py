@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from mirepr.data import Split
-from mirepr.models.encoder import Encoder
+from mirepr.models.encoder import Encoder, FromPixels
 from mirepr.models.pretrained.model import Branch, Model
 from mirepr.provenance import Maker
 
@@ -21,7 +21,7 @@ def encoder_model(encoder: Encoder, source: str | None) -> Model:
 
     settings = [encoder.plain_maker().space]
     batch_size, scale = max(16, _PIXELS_PER_BATCH // size**2), encoder.pixel_scale or (0, 255)
-    branch = Branch("image", _FromPixels(encoder), prepare, settings, batch_size, scale)
+    branch = Branch("image", FromPixels(encoder), prepare, settings, batch_size, scale)
     return _EncoderModel(image=branch, description=source or encoder.name, source=source)
 
 
@@ -31,13 +31,4 @@ class _EncoderModel(Model):
     def maker(self) -> Maker:
         """The encoder's own, so that what `embed` wrote can be searched."""
         module = self.branch("image").module
-        return module.encoder.maker(self.source) if isinstance(module, _FromPixels) else super().maker
-
-
-class _FromPixels(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.encoder.embed_pixels(pixels)
+        return module.encoder.maker(self.source) if isinstance(module, FromPixels) else super().maker

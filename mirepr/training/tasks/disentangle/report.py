@@ -15,6 +15,7 @@ from mirepr.evaluation.plots import plot_image_grid
 from mirepr.models.encoder import Encoder
 from mirepr.models.modules import evaluating
 from mirepr.regularizers.changes import OneChange
+from mirepr.training.objects import name_of
 from mirepr.training.tasks.disentangle.modules import as_inputs
 
 _MOST_SCORED = 50_000
@@ -49,7 +50,7 @@ def changes_of_latents(encoder: Encoder, images: Tensor, change: OneChange) -> l
     torch.manual_seed(0)
     moves = np.array([large_move(latents_of(encoder, each(inputs.clone()))) for each in changes])
     is_named = moves.max(0) > _NAMING_SHARE * large_move(np.roll(latents, 1, 0))
-    names = [getattr(each, "__name__", type(each).__name__) for each in changes]
+    names = [name_of(each) for each in changes]
     return [names[index] if named else None for index, named in zip(moves.argmax(0), is_named, strict=True)]
 
 

@@ -17,6 +17,7 @@ from mirepr.training.loop.fitting import run_task
 from mirepr.training.loop.processes import joined_processes
 from mirepr.training.loop.resuming import Claim, resumed_settings
 from mirepr.training.loop.run_folder import LOOP_FILES, Run
+from mirepr.training.objects import name_of
 from mirepr.training.schema import takes
 from mirepr.training.tasks.disentangle import report
 from mirepr.training.tasks.disentangle.modules import InfoMaxModule, LatentModule, SparseChangeModule
@@ -106,9 +107,7 @@ def _describe(settings: Any, observations: Observations) -> str:
         return f"the paper's method, with {'noise' if observations.are_rows else 'a small warp'} as its prior"
     if observations.pairs is not None:
         return "learning from the given neighbours, which is weak supervision"
-    names = [
-        each if isinstance(each, str) else getattr(each, "__name__", type(each).__name__) for each in settings.changes
-    ]
+    names = [each if isinstance(each, str) else name_of(each) for each in settings.changes]
     return f"making neighbours by {', '.join(names)}. These are a prior: the latents will favour what they change"
 
 
